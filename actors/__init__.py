@@ -1,0 +1,1 @@
+"""The parts that play: rollouts for training, and whole episodes for scores."""

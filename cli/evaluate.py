@@ -1,0 +1,37 @@
+"""Score a run's policy on fresh, whole episodes."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from .arguments import whole_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
+    parser.add_argument(
+        "--episodes", metavar="N", type=whole_number(1, 10**6), default=30, help="default: 30"
+    )
+    parser.add_argument(
+        "--seed", metavar="N", type=whole_number(0, 2**64 - 1), default=0, help="default: 0"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..core.run_folder import PolicyName, RunFolder
+
+    folder = RunFolder.open(arguments.run)
+    from ..analysis.scoring import score_run
+
+    policy: PolicyName = "last" if arguments.last else "best"
+    with redirect_stdout(sys.stderr):  # an environment may print
+        score = score_run(folder, policy, arguments.episodes, arguments.seed)
+    if arguments.json:
+        print(json.dumps({"policy": policy, **score.as_json()}))
+    else:
+        print(f"Mean return of the {policy} policy: {score}")
+    return 0

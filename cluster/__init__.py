@@ -1,0 +1,1 @@
+"""Runs the parts: on Ray or in one process, under one supervisor."""

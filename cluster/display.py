@@ -1,0 +1,57 @@
+"""What the user reads: a bar on a terminal, plain lines elsewhere, and the run's log."""
+
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.table import Column
+
+_LINE_SECONDS = 10
+
+
+class Display:
+    def __init__(self, log_path: Path) -> None:
+        self._log = log_path.open("a", encoding="utf-8", buffering=1)
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("starting", total=1.0)
+        self._next_line = 0.0
+        if self._console.is_interactive:
+            self._bar.start()
+
+    def say(self, text: str) -> None:
+        self.log(text)
+        self._console.print(text)
+
+    def log(self, text: str) -> None:
+        self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+
+    def show_progress(
+        self, share: float, env_steps: int, score: float | None, speed: float, seconds_left: float
+    ) -> None:
+        text = (
+            f"{env_steps:,} steps | score {'-' if score is None else f'{score:.1f}'} | "
+            f"{speed:,.0f} steps/s | {clock(seconds_left)} left"
+        )
+        self._bar.update(self._task, completed=share, description=text)
+        if time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _LINE_SECONDS
+            (self.log if self._console.is_interactive else self.say)(f"{share:4.0%} {text}")
+
+    def close(self) -> None:
+        if self._console.is_interactive:
+            self._bar.stop()
+        self._log.close()
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))) if seconds < 1e9 else "-:--:--"

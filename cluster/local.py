@@ -1,0 +1,85 @@
+"""All the parts in one process, taking turns in a fixed order."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from ..core.loading import Request
+from ..core.metrics import Tally
+from ..core.scores import Score, Trial
+from ..core.types import EnvSpec, Snapshot
+from ..learner.device import choose_device
+from ..replay.service import Replay
+from . import parts
+from .hardware import available_memory, usable_cores
+from .planning import Hardware, Plan, make_plan
+from .wiring import Report
+
+_EVALUATION_SLICE_SECONDS = 0.25
+
+
+@contextmanager
+def local_wiring(request: Request, spec: EnvSpec, started: float) -> Iterator["LocalWiring"]:
+    gpu = choose_device(request.config.learner.device).type == "cuda"
+    hardware = Hardware(usable_cores(), usable_cores(), available_memory(), gpu)
+    with ExitStack() as cleanup:
+        yield LocalWiring(make_plan(request, spec, started, hardware, on_ray=False), cleanup)
+
+
+class WeightBoard:
+    """A `WeightSink` and a `WeightSource`."""
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def newest(self) -> Snapshot:
+        return self._snapshot
+
+
+class LocalWiring:
+    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
+        self.plan, self._cleanup = plan, cleanup
+        self._board = WeightBoard()
+        self._training, self._evaluating = True, False
+        self._turn = 0
+
+    def start(self) -> str:
+        plan, own = self.plan, self._cleanup.enter_context
+        parts.use_threads(plan.learner_threads)
+        self._replay = Replay(plan.config, plan.spec, plan.budget)
+        self._learner = parts.build_learner(plan, self._replay, self._board)
+        self._rollouts = [
+            own(closing(parts.build_rollout(plan, i, self._replay, self._board, usable_cores())))
+            for i in range(plan.config.actor_count)
+        ]
+        self._evaluator = own(closing(parts.build_evaluator(plan)))
+        return self._learner.device_name()
+
+    def advance(self) -> Report:
+        score = None
+        if self._evaluating:  # training pauses, so the clock has no say in what is learnt
+            score = self._evaluate_a_while()
+        elif self._training and not self._learner.step():
+            self._rollouts[self._turn % len(self._rollouts)].step()
+            self._turn += 1
+        tally = Tally()
+        for part in (self._replay, self._learner, self._evaluator, *self._rollouts):
+            tally.merge(part.tally.drain())
+        return Report(self._replay.status(), tally, score)
+
+    def published(self) -> Snapshot:
+        return self._board.newest()
+
+    def evaluate(self, trial: Trial) -> None:
+        self._evaluator.start(trial)
+        self._evaluating = True
+
+    def stop_training(self) -> Snapshot:
+        self._training = False
+        return self._learner.snapshot()
+
+    def _evaluate_a_while(self) -> Score | None:
+        deadline = time.monotonic() + _EVALUATION_SLICE_SECONDS
+        while self._evaluating and time.monotonic() < deadline:
+            self._evaluating = self._evaluator.step()
+        return self._evaluator.score()

@@ -1,0 +1,69 @@
+"""Follows a run's reports, and passes them on to the charts and the display."""
+
+import math
+import statistics
+import time
+from collections import deque
+
+from ..core.budget import Budget
+from ..core.metrics import Tally
+from ..core.scores import Score
+from ..core.types import ReplayStatus
+from .charts import Charts
+from .display import Display
+from .wiring import Report
+
+_INTERVAL_SECONDS = 2.0
+_INTERVALS_SMOOTHED = 5
+
+
+class Monitor:
+    def __init__(self, budget: Budget, charts: Charts, display: Display) -> None:
+        self._budget, self._charts, self._display = budget, charts, display
+        self._tally = Tally()
+        self._speeds: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
+        self._scores: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
+        self._began = time.monotonic()
+        self.status = ReplayStatus(0, 0, 0, 0.0, False)
+        self.updates = 0
+        self.training_seconds = 0.0
+
+    def start_clock(self) -> None:
+        """Speeds leave out the time that it took to build the parts."""
+        self._began = time.monotonic()
+        self._charts.start_clock()
+
+    def record(self, report: Report) -> None:
+        self.status = report.status
+        self.updates += int(report.tally.sums.get("learner/updates", 0))
+        self.training_seconds = time.monotonic() - self._began
+        self._tally.merge(report.tally)
+        if self._charts.seconds_since_written >= _INTERVAL_SECONDS:
+            self.flush()
+
+    def record_score(self, score: Score, env_steps: int) -> None:
+        length = statistics.fmean(score.lengths)
+        self._charts.write(env_steps, {"score/eval": score.mean, "episode_length/eval": length})
+        self._display.log(f"Evaluation at {env_steps:,} steps: {score}")
+
+    def flush(self) -> None:
+        scalars = self._charts.write_interval(self.status, self._tally.drain())
+        self._speeds.append(scalars["speed/steps_per_second"])
+        if "score/train" in scalars:
+            self._scores.append(scalars["score/train"])
+        speed = statistics.fmean(self._speeds)
+        self._display.show_progress(
+            max(self.status.progress, self._budget.time_share),
+            self.status.env_steps,
+            statistics.fmean(self._scores) if self._scores else None,
+            speed,
+            self._seconds_left(speed),
+        )
+
+    def _seconds_left(self, speed: float) -> float:
+        budget, left = self._budget, math.inf
+        if budget.steps and speed:
+            left = (budget.steps - self.status.env_steps) / speed
+        if budget.minutes:
+            left = min(left, 60 * budget.minutes * (1 - budget.time_share))
+        return left

@@ -1,0 +1,1 @@
+"""The Ray wiring. Nothing outside this package imports Ray."""

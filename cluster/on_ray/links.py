@@ -1,0 +1,74 @@
+"""The core protocols, carried over Ray. Each link has at most one call in flight."""
+
+from typing import Any
+
+import ray
+
+from ...core.types import Array, Chunk, Sample, Snapshot
+from .replay_host import Broadcast, News
+
+_PATIENCE_SECONDS = 0.25  # then the answer is "not yet", so that the part can report
+
+
+class RolloutLink:
+    """An `ExperienceSink` and a `WeightSource`. A chunk travels while the next is played."""
+
+    def __init__(self, replay: Any) -> None:
+        self._replay = replay
+        self._delivery: ray.ObjectRef[News] | None = None
+        self._news: News | None = None
+        self._snapshot: Snapshot | None = None
+
+    @property
+    def progress(self) -> float:
+        return self._latest_news().progress
+
+    def offer(self, chunk: Chunk) -> bool:
+        if self._delivery is not None:
+            try:
+                self._news = ray.get(self._delivery, timeout=_PATIENCE_SECONDS)
+            except ray.exceptions.GetTimeoutError:
+                return False
+        self._delivery = self._replay.add.remote(chunk)
+        return True
+
+    def newest(self) -> Snapshot:
+        broadcast = self._latest_news().broadcast
+        if self._snapshot is None or self._snapshot.version != broadcast.version:
+            self._snapshot = ray.get(broadcast.snapshot)
+        return self._snapshot
+
+    def _latest_news(self) -> News:
+        if self._news is None:
+            self._news = ray.get(self._replay.news.remote())
+        return self._news
+
+
+class LearnerLink:
+    """A `BatchSource` and a `WeightSink`. The next batches are fetched while these are learnt."""
+
+    def __init__(self, replay: Any) -> None:
+        self._replay = replay
+        self._fetch: ray.ObjectRef[Sample] | None = None
+        self._priorities: tuple[Array, Array] | None = None
+        self._broadcast: Broadcast | None = None
+
+    def take(self) -> Sample | None:
+        self._fetch = self._fetch or self._request()
+        try:
+            sample = ray.get(self._fetch, timeout=_PATIENCE_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            return None
+        self._fetch = self._request()
+        return sample
+
+    def update_priorities(self, ids: Array, priorities: Array) -> None:
+        self._priorities = ids.copy(), priorities  # a view would pin the whole sample in memory
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._broadcast = Broadcast(snapshot.version, ray.put(snapshot))
+
+    def _request(self) -> "ray.ObjectRef[Sample]":
+        fetch: ray.ObjectRef[Sample] = self._replay.sample.remote(self._priorities, self._broadcast)
+        self._priorities = self._broadcast = None
+        return fetch

@@ -1,0 +1,82 @@
+"""Joins a Ray cluster, or starts a private one that talks to nothing beyond this machine."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from ...core.errors import RefusedError
+
+_OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise RefusedError(f"cannot join Ray at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def private_ray(cores: int) -> Iterator[None]:
+    """Call this before anything imports Ray, which reads some of these settings on import."""
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
+    }
+    others = set(psutil.Process().children(recursive=True))
+    with tempfile.TemporaryDirectory(prefix="rollick-") as home, _environment(settings):
+        import ray
+
+        # Ray asks cloud metadata hosts where it is running, unless its home has this file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
+                ray.init(
+                    "local",
+                    num_cpus=cores,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
+            yield
+        finally:
+            started = set(psutil.Process().children(recursive=True)) - others
+            ray.shutdown()
+            _end(started)
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray's shutdown returns while its agents and workers are still on their way out."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=2)

@@ -1,0 +1,89 @@
+"""Fits a request to the hardware, or refuses it."""
+
+import sys
+from dataclasses import dataclass
+
+from ..core.budget import Budget
+from ..core.config import Config
+from ..core.errors import RefusedError
+from ..core.loading import Request
+from ..core.types import EnvSpec
+from ..replay.sizing import largest_capacity, replay_bytes
+
+GIB = 2**30
+_PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
+_RAY_BYTES = GIB
+_MOST_THREADS = 16  # more do not speed up batches of this size
+_FEWEST_ENVS_PER_ACTOR = 8  # below this, inference is mostly overhead
+
+
+@dataclass(frozen=True)
+class Hardware:
+    cores: int
+    """In the whole cluster."""
+    node_cores: int
+    """On the node that holds the learner and the replay."""
+    memory: int
+    """Bytes available on that node."""
+    gpu: bool = False
+    reservable_memory: int = sys.maxsize
+    """Bytes that Ray lets its actors reserve on that node."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is needed to build any part of a run."""
+
+    config: Config
+    spec: EnvSpec
+    budget: Budget
+    learner_threads: int
+    notices: tuple[str, ...] = ()
+
+
+def make_plan(
+    request: Request, spec: EnvSpec, started: float, hardware: Hardware, on_ray: bool
+) -> Plan:
+    config = request.config
+    actors = config.actors.count or (_actors_for(config, hardware) if on_ray else 1)
+    config = config.changed("actors", count=actors)
+    neighbours = round(actors * hardware.node_cores / hardware.cores)  # actors on the same node
+
+    overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
+    room = min(hardware.memory - overhead, hardware.reservable_memory)
+    config, notices = _fit_replay(config, spec, room, request.chosen)
+    if config.steps is not None and config.steps <= config.replay.warmup_steps:
+        notices.append(
+            f"Nothing will be learnt: the {config.steps:,} steps all fall within "
+            f"replay.warmup_steps ({config.replay.warmup_steps:,})."
+        )
+
+    # Actors wait for a CPU learner most of the time, so it shares a core with them.
+    free_cores = hardware.node_cores - (neighbours // 3 if on_ray else 0)
+    threads_pay = spec.has_pictures and not hardware.gpu
+    threads = config.learner.threads or (min(free_cores, _MOST_THREADS) if threads_pay else 1)
+    budget = Budget(config.steps, config.minutes, started)
+    return Plan(config, spec, budget, max(1, threads), tuple(notices))
+
+
+def _actors_for(config: Config, hardware: Hardware) -> int:
+    """A GPU can keep up with every spare core. A CPU learner needs three for each actor."""
+    wanted = hardware.cores - 2 if hardware.gpu else hardware.cores // 4
+    return max(1, min(wanted, config.actors.envs // _FEWEST_ENVS_PER_ACTOR))
+
+
+def _fit_replay(
+    config: Config, spec: EnvSpec, available: int, chosen: frozenset[str]
+) -> tuple[Config, list[str]]:
+    needed = replay_bytes(config, spec)
+    if needed <= available:
+        return config, []
+    capacity = largest_capacity(config, spec, available)
+    shortfall = (
+        f"replay.capacity={config.replay.capacity:,} needs {needed / GIB:.2f} GiB, and "
+        f"{max(0, available) / GIB:.2f} GiB is available beside the run's processes"
+    )
+    smallest = max(config.replay.warmup_steps, config.learner.batch_size)
+    if "replay.capacity" in chosen or capacity < smallest:
+        raise RefusedError(f"{shortfall}; {capacity:,} transitions would fit")
+    return config.changed("replay", capacity=capacity), [f"{shortfall}: lowered to {capacity:,}."]

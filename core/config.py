@@ -1,0 +1,180 @@
+"""Every setting, with its meaning, unit and limits."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Real = Annotated[float, BeforeValidator(_not_a_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[Real, Field(gt=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+AnyCase = BeforeValidator(_lower_case)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class EnvConfig(Section):
+    id: str
+    """A Gymnasium id, `module:Id-v0` too. `ALE/...` ids follow the Atari protocol."""
+    kwargs: dict[str, Any] = {}
+    """Keyword arguments for the environment. Atari takes only `repeat_action_probability`."""
+
+
+class NetworkConfig(Section):
+    hidden: tuple[Annotated[Count, Field(le=16_384)], ...] = Field((128, 128), min_length=1)
+    """Widths of the dense layers. Pictures pass the 2015 convolutions first."""
+    dueling: bool = True
+    """Whether the head is V + A - mean(A)."""
+    layer_norm: bool = True
+    """Whether the last dense layer is normalised."""
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    """Of all layers but the head. `auto` is bf16 for pictures, where the hardware has it."""
+
+
+class ActorsConfig(Section):
+    count: Count | None = None
+    """Rollout actors. Unset, it is fitted to the cores."""
+    envs: Count = Field(16, le=65_536)
+    """Environments in all, rounded up to the same number on each actor."""
+    chunk_steps: Count = Field(128, le=65_536)
+    """Steps that an actor plays before it sends them."""
+    clip_rewards: bool = False
+    """Whether training sees rewards clipped to [-1, 1]. Scores are never clipped."""
+    cut_at_life_loss: bool = False
+    """Whether a lost Atari life ends the return in training. Scores are always whole games."""
+
+
+class ExplorationConfig(Section):
+    base: Fraction = 0.4
+    """Environment i of N settles at epsilon = base ^ (1 + spread * i / (N - 1))."""
+    spread: Real = Field(7.0, ge=0)
+    """See `base`."""
+    decay_share: Fraction = 0.05
+    """Share of the budget over which each epsilon falls from 1 to where it settles."""
+
+
+class ReplayConfig(Section):
+    capacity: Count = 100_000
+    """Transitions held."""
+    warmup_steps: Count = 1_000
+    """Steps played before the first update."""
+    samples_per_step: Positive = 16.0
+    """Transitions sampled for each step after the warm-up."""
+    alpha: Fraction = 0.5
+    """Sampling follows priority ^ alpha. 0 is uniform."""
+    beta: Fraction = 0.4
+    """Strength of the importance weights. 1 undoes the bias of prioritized sampling."""
+
+
+class LearnerConfig(Section):
+    batch_size: Count = Field(128, le=65_536)
+    """Transitions in one update."""
+    learning_rate: Positive = 1e-3
+    """Adam's step size at the start."""
+    final_learning_rate_share: Positive = Field(0.1, le=1)
+    """Share of `learning_rate` that is left, falling linearly, at the end of the budget."""
+    adam_epsilon: Positive = 4e-5
+    """The term added to Adam's denominator."""
+    max_gradient_norm: Positive = 10.0
+    """Gradients are scaled down to this norm."""
+    double: bool = True
+    """Whether the online network picks the action that the target network values."""
+    target_period_steps: Count = 500
+    """Steps between copies of the online network to the target network."""
+    broadcast_period_updates: Count = 16
+    """Updates between snapshots for the actors."""
+    prefetch_batches: Count = Field(16, le=1_024)
+    """The most batches fetched at once. One such fetch is under way while the last is learnt."""
+    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
+    """`auto` is CUDA where there is a GPU."""
+    threads: Count | None = Field(None, le=1_024)
+    """CPU threads. Unset, it is fitted to the cores and the network."""
+
+
+class EvalConfig(Section):
+    episodes: Count = 10
+    """Episodes in one evaluation."""
+    epsilon: Fraction = 0.0
+    """Share of random actions in evaluation."""
+    max_episode_steps: Count = 27_000
+    """An evaluation episode is cut after this many steps, and counted as capped."""
+    period_steps: Count = 2_000
+    """The fewest training steps between evaluations."""
+    share: Positive = 0.2
+    """Evaluation steps for each training step, at most: a long evaluation delays the next."""
+    solved_score: Real | None = None
+    """The run stops once a policy's mean return is confirmed to reach this."""
+    confirm_episodes: Count = Field(100, ge=2)
+    """Fresh episodes that confirm it: their mean, less three standard errors, must reach it."""
+
+
+class Config(Section):
+    algo: Annotated[Literal["apex"], AnyCase] = "apex"
+    """The algorithm."""
+    seed: Whole = Field(0, ge=0)
+    """Seeds the networks, the environments, exploration and sampling."""
+    steps: Count | None = 500_000
+    """Budget in agent steps, summed over actors."""
+    minutes: Positive | None = None
+    """Budget in minutes from the command's start. Given alone, it lifts the default `steps`."""
+    gamma: Fraction = 0.99
+    """The discount for each step."""
+    n_step: Count = Field(3, le=1_000)
+    """Steps of reward in a transition before it bootstraps."""
+    env: EnvConfig
+    network: NetworkConfig = NetworkConfig()
+    actors: ActorsConfig = ActorsConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.steps is None and self.minutes is None:
+            raise ValueError("steps and minutes are both unset: the run would never end")
+        if self.replay.warmup_steps > self.replay.capacity:
+            raise ValueError(
+                f"replay.warmup_steps ({self.replay.warmup_steps:,}) is above "
+                f"replay.capacity ({self.replay.capacity:,})"
+            )
+        if self.learner.batch_size > self.replay.capacity:
+            raise ValueError(
+                f"learner.batch_size ({self.learner.batch_size:,}) is above "
+                f"replay.capacity ({self.replay.capacity:,})"
+            )
+        return self
+
+    @property
+    def actor_count(self) -> int:
+        return self.actors.count or 1
+
+    @property
+    def envs_per_actor(self) -> int:
+        return math.ceil(self.actors.envs / self.actor_count)
+
+    @property
+    def rounds_per_chunk(self) -> int:
+        """In one round, each of an actor's environments takes a step."""
+        return math.ceil(self.actors.chunk_steps / self.envs_per_actor)
+
+    def changed(self, section: str, **settings: Any) -> Self:
+        update = getattr(self, section).model_copy(update=settings)
+        return self.model_copy(update={section: update})

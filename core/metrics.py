@@ -1,0 +1,44 @@
+"""Figures that a part gathers between two reports."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Tally:
+    """Sums and counts by name, so that tallies from many actors merge into true means."""
+
+    def __init__(self) -> None:
+        self.sums: defaultdict[str, float] = defaultdict(float)
+        self.counts: defaultdict[str, int] = defaultdict(int)
+        self.busy_seconds: defaultdict[str, float] = defaultdict(float)
+
+    def add(self, name: str, total: float, count: int = 1) -> None:
+        if count:
+            self.sums[name] += float(total)
+            self.counts[name] += count
+
+    @contextmanager
+    def busy(self, part: str) -> Iterator[None]:
+        """Count the time inside as work. All other time is waiting."""
+        start = time.perf_counter()
+        yield
+        self.busy_seconds[part] += time.perf_counter() - start
+
+    def merge(self, other: "Tally") -> None:
+        for name, total in other.sums.items():
+            self.add(name, total, other.counts[name])
+        for part, seconds in other.busy_seconds.items():
+            self.busy_seconds[part] += seconds
+
+    def drain(self) -> "Tally":
+        """Hand over what was gathered, and start again."""
+        drained = Tally()
+        drained.merge(self)
+        for figures in (self.sums, self.counts, self.busy_seconds):
+            figures.clear()
+        return drained
+
+    def means(self) -> dict[str, float]:
+        return {name: total / self.counts[name] for name, total in self.sums.items()}

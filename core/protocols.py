@@ -1,0 +1,55 @@
+"""Where the parts meet. A part knows these, and never the part or the wiring behind them."""
+
+from typing import Protocol
+
+import numpy as np
+
+from .types import Array, Arrays, Chunk, EnvSpec, EnvStep, Sample, Snapshot
+
+
+class EnvBatch(Protocol):
+    """Environments that step together, and reset in the step that ends an episode."""
+
+    spec: EnvSpec
+
+    def reset(self, seeds: Array) -> Arrays: ...
+
+    def step(self, actions: Array) -> EnvStep: ...
+
+    def close(self) -> None: ...
+
+
+class Policy(Protocol):
+    def load(self, snapshot: Snapshot) -> None: ...
+
+    def act(
+        self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """An action for each row, and the value that the policy expects of it."""
+
+    def value(self, observation: Arrays) -> Array:
+        """The value of each row, to bootstrap first priorities from."""
+
+
+class ExperienceSink(Protocol):
+    @property
+    def progress(self) -> float:
+        """How far the run's schedules have come, from 0 to 1."""
+
+    def offer(self, chunk: Chunk) -> bool:
+        """Take the chunk, or answer False for "not yet"."""
+
+
+class BatchSource(Protocol):
+    def take(self) -> Sample | None:
+        """The next few batches, or None for "not yet"."""
+
+    def update_priorities(self, ids: Array, priorities: Array) -> None: ...
+
+
+class WeightSink(Protocol):
+    def publish(self, snapshot: Snapshot) -> None: ...
+
+
+class WeightSource(Protocol):
+    def newest(self) -> Snapshot: ...

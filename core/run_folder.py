@@ -1,0 +1,108 @@
+"""A run on disk. docs/runs.md describes the format."""
+
+import io
+import json
+import os
+import re
+import time
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import safetensors
+import safetensors.numpy
+from ruamel.yaml import YAML
+
+from .. import __version__
+from .config import Config
+from .errors import RefusedError
+from .loading import build_config, read_settings
+from .types import Snapshot
+
+FORMAT = 1
+
+PolicyName = Literal["best", "last"]
+
+
+def refuse_if_used(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise RefusedError(f"{path} is already in use; choose another --out")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log_path = path / "train.log"
+
+    @classmethod
+    def create(cls, path: Path, config: Config) -> Self:
+        refuse_if_used(path)
+        try:
+            (path / "policies").mkdir(parents=True)  # of two racing runs, only one gets past this
+        except OSError as error:
+            raise RefusedError(f"cannot create {path}: {error.strerror}") from error
+        run = cls(path)
+        run._write_json("run.json", {"format": FORMAT, "rollick": __version__})
+        text = io.BytesIO()
+        YAML().dump(config.model_dump(mode="json"), text)
+        _write_atomically(path / "config.yaml", text.getvalue())
+        return run
+
+    @classmethod
+    def create_under(cls, parent: Path, name: str, config: Config) -> Self:
+        """In a new folder, named after `name` and the time."""
+        stem = re.sub(r"[^\w-]+", "-", name) + time.strftime("-%Y%m%d-%H%M%S")
+        for attempt in count(1):
+            path = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise RefusedError(f"cannot create {path}: {error.strerror}") from error
+        return cls.create(path, config)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            found = int(json.loads((path / "run.json").read_bytes())["format"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise RefusedError(f"{path} is not a run folder: no readable run.json") from error
+        if found > FORMAT:
+            raise RefusedError(f"{path} has format {found}; this Rollick reads up to {FORMAT}")
+        return cls(path)
+
+    def config(self) -> Config:
+        return build_config(read_settings(self.path / "config.yaml"))
+
+    def save_policy(self, name: PolicyName, snapshot: Snapshot) -> None:
+        data = safetensors.numpy.save(snapshot.online, {"updates": str(snapshot.version)})
+        _write_atomically(self._policy_path(name), data)
+
+    def load_policy(self, name: PolicyName) -> Snapshot:
+        path = self._policy_path(name)
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+                return Snapshot(int(file.metadata()["updates"]), weights, weights)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise RefusedError(f"cannot read the policy {path}: {error}") from error
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write_json("summary.json", summary)
+
+    def _policy_path(self, name: PolicyName) -> Path:
+        return self.path / "policies" / f"{name}.safetensors"
+
+    def _write_json(self, name: str, value: dict[str, Any]) -> None:
+        _write_atomically(self.path / name, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def _write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,143 @@
+"""The values that pass between parts. All are plain host data, so any wiring can carry them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+Arrays = dict[str, Array]
+"""Named arrays. In an observation, each has a leading batch axis."""
+
+State = dict[str, Any]
+"""What a part needs to carry on: nested dicts of arrays and JSON values."""
+
+BLANK = -1
+"""The frame number of the zeros that pad a stack at the start of an episode."""
+
+
+def select(arrays: Arrays, rows: Array | slice | tuple[Array, ...]) -> Arrays:
+    return {name: array[rows] for name, array in arrays.items()}
+
+
+def concatenate(batches: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named array of an observation."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    stack: int | None = None
+    """If set, the field is a picture and shows its last `stack` frames: [batch, stack, *shape]."""
+    categories: int | None = None
+    """If set, the field is one index below this number."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What an environment shows and accepts. A frame is what one step adds to all the fields."""
+
+    fields: dict[str, Field]
+    actions: int
+
+    @property
+    def stack(self) -> int:
+        """The number of frames that one observation spans."""
+        return max(field.stack or 1 for field in self.fields.values())
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(field.stack for field in self.fields.values())
+
+    @property
+    def frame_bytes(self) -> int:
+        return sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in self.fields.values())
+
+
+@dataclass(frozen=True)
+class EnvStep:
+    """One step of a batch of environments. Those that ended have already been reset."""
+
+    reached: Arrays
+    """Where the actions led: at the end of an episode, its true last observation."""
+    observation: Arrays
+    """What to act on next: at the end of an episode, the first observation of a new one."""
+    reward: Array
+    terminated: Array
+    truncated: Array
+    life_lost: Array
+
+    @property
+    def ended(self) -> Array:
+        return np.asarray(self.terminated | self.truncated)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Transitions from one actor, with the frames that it has not sent before.
+
+    An actor numbers its frames from 0. Transitions name their observations by those numbers, and
+    may reach back into the actor's earlier chunks.
+    """
+
+    source: int
+    frames: Arrays
+    first_frame: int
+    """The number of the first of `frames`."""
+    keep_from: int
+    """No later chunk refers to a frame below this number."""
+    observation: Array
+    """Frame numbers, oldest first: [transitions, stack]."""
+    next_observation: Array
+    action: Array
+    reward: Array
+    discount: Array
+    priority: Array
+    version: int
+    """The version of the weights that acted."""
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A whole number of batches, end to end."""
+
+    ids: Array
+    observation: Arrays
+    action: Array
+    reward: Array
+    """The discounted sum over the transition's window."""
+    discount: Array
+    """The factor on the value of `next_observation`: 0 after a real ending."""
+    next_observation: Arrays
+    weight: Array
+    """Importance weights, at most 1 in each batch."""
+    progress: float
+    """How far the run's schedules had come, from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The learner's weights after `version` updates."""
+
+    version: int
+    online: Arrays
+    target: Arrays
+
+
+@dataclass(frozen=True)
+class ReplayStatus:
+    env_steps: int
+    samples: int
+    size: int
+    progress: float
+    exhausted: bool
+    """The step budget is in, and every sample that it pays for has been drawn."""

@@ -1,0 +1,1 @@
+"""The part that learns: the update loop, its device and the algorithms."""

@@ -1,0 +1,1 @@
+"""The shared prioritized replay."""

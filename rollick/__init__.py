@@ -1,0 +1,3 @@
+"""Rollick: distributed actor-learner reinforcement learning."""
+
+__version__ = "0.1.0"
