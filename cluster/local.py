@@ -11,6 +11,7 @@ from ..core.types import EnvSpec, Snapshot
 from ..learner.device import choose_device
 from ..replay.service import Replay
 from . import parts
+from .allocator import reuse_freed_memory
 from .hardware import available_memory, usable_cores
 from .planning import Hardware, Plan, make_plan
 from .wiring import Report
@@ -45,9 +46,9 @@ class LocalWiring:
 
     def start(self) -> str:
         plan, own = self.plan, self._cleanup.enter_context
-        parts.use_threads(plan.learner_threads)
+        reuse_freed_memory()
         self._replay = Replay(plan.config, plan.spec, plan.budget)
-        self._learner = parts.build_learner(plan, self._replay, self._board)
+        self._learner = own(closing(parts.build_learner(plan, self._replay, self._board)))
         self._rollouts = [
             own(closing(parts.build_rollout(plan, i, self._replay, self._board, usable_cores())))
             for i in range(plan.config.actor_count)

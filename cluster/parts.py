@@ -15,10 +15,6 @@ from ..learner.loop import Learner
 from .planning import Plan
 
 
-def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
-
-
 def build_rollout(
     plan: Plan, index: int, sink: ExperienceSink, weights: WeightSource, threads: int = 1
 ) -> Rollout:
@@ -30,7 +26,10 @@ def build_rollout(
 def build_learner(plan: Plan, source: BatchSource, weights: WeightSink) -> Learner:
     config = plan.config
     device = choose_device(config.learner.device)
-    return Learner(config.learner, DQN(config, plan.spec, device), device, source, weights)
+    look_ahead = plan.learner_threads > 1
+    torch.set_num_threads((plan.learner_threads + 1) // 2)  # for each of the learner's two halves
+    algorithm = DQN(config, plan.spec, device)
+    return Learner(config.learner, algorithm, device, source, weights, look_ahead)
 
 
 def build_evaluator(plan: Plan) -> Evaluator:

@@ -60,8 +60,8 @@ def make_plan(
 
     # Actors wait for a CPU learner most of the time, so it shares a core with them.
     free_cores = hardware.node_cores - (neighbours // 3 if on_ray else 0)
-    threads_pay = spec.has_pictures and not hardware.gpu
-    threads = config.learner.threads or (min(free_cores, _MOST_THREADS) if threads_pay else 1)
+    useful = 1 if not spec.has_pictures else 2 if hardware.gpu else _MOST_THREADS
+    threads = config.learner.threads or min(free_cores, useful)
     budget = Budget(config.steps, config.minutes, started)
     return Plan(config, spec, budget, max(1, threads), tuple(notices))
 

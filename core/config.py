@@ -101,7 +101,7 @@ class LearnerConfig(Section):
     broadcast_period_updates: Count = 16
     """Updates between snapshots for the actors."""
     prefetch_batches: Count = Field(16, le=1_024)
-    """The most batches fetched at once. One such fetch is under way while the last is learnt."""
+    """The most batches that are fetched, and given their targets, at once."""
     device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
     """`auto` is CUDA where there is a GPU."""
     threads: Count | None = Field(None, le=1_024)
@@ -174,6 +174,16 @@ class Config(Section):
     def rounds_per_chunk(self) -> int:
         """In one round, each of an actor's environments takes a step."""
         return math.ceil(self.actors.chunk_steps / self.envs_per_actor)
+
+    @property
+    def target_period_updates(self) -> float:
+        samples = self.learner.target_period_steps * self.replay.samples_per_step
+        return samples / self.learner.batch_size
+
+    @property
+    def batches_per_fetch(self) -> int:
+        """The batches of a fetch share one target network, so they must fit within its period."""
+        return max(1, min(self.learner.prefetch_batches, int(self.target_period_updates)))
 
     def changed(self, section: str, **settings: Any) -> Self:
         update = getattr(self, section).model_copy(update=settings)

@@ -25,6 +25,13 @@ def body_dtype(config: NetworkConfig, spec: EnvSpec, device: torch.device) -> to
     return torch.bfloat16 if wanted else torch.float32
 
 
+class PixelConv(nn.Conv2d):
+    """Reads pixels from 0 to 255 as 0 to 1, by scaling its few weights and not the many pixels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.conv2d(input, self.weight / 255, self.bias, self.stride)
+
+
 class PictureEncoder(nn.Module):
     """The convolutions of Mnih et al. 2015."""
 
@@ -32,7 +39,7 @@ class PictureEncoder(nn.Module):
         super().__init__()
         assert field.stack
         self.layers = nn.Sequential(
-            nn.Conv2d(field.stack, 32, 8, stride=4),
+            PixelConv(field.stack, 32, 8, stride=4),
             nn.ReLU(inplace=True),
             nn.Conv2d(32, 64, 4, stride=2),
             nn.ReLU(inplace=True),
@@ -94,6 +101,11 @@ class QNetwork(nn.Module):
         self.dense.to(self._dtype)
         return self.requires_grad_(False)
 
+    @torch.no_grad()
+    def copy_from(self, other: Self) -> None:
+        for own, theirs in zip(self.parameters(), other.parameters(), strict=True):
+            own.copy_(theirs)
+
     def weights(self) -> Arrays:
         """A copy on the host, in fp32."""
         return {
@@ -106,8 +118,8 @@ class QNetwork(nn.Module):
 
     def _input(self, raw: Tensor, field: Field) -> Tensor:
         if field.stack:
-            pixels = raw.contiguous(memory_format=torch.channels_last)
-            return pixels.to(self._dtype).mul_(1 / 255)
+            # Channels-last, in half the time that `contiguous` takes.
+            return torch.stack(raw.unbind(1), -1).to(self._dtype).permute(0, 3, 1, 2)
         if field.categories:
             return nn.functional.one_hot(raw, field.categories).float()
         return raw.flatten(1).float()

@@ -41,8 +41,8 @@ class ExperienceSink(Protocol):
 
 
 class BatchSource(Protocol):
-    def take(self) -> Sample | None:
-        """The next few batches, or None for "not yet"."""
+    def take(self, patient: bool = True) -> Sample | None:
+        """The next few batches, or None for "not yet". If `patient`, it may wait a moment."""
 
     def update_priorities(self, ids: Array, priorities: Array) -> None: ...
 

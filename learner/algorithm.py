@@ -5,7 +5,16 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from ..core.types import Snapshot, State
-from .device import Batch
+from .device import Transitions
+
+
+class Batch(NamedTuple):
+    """The input of one update, with everything that needs no gradient worked out."""
+
+    inputs: list[Tensor]
+    action: Tensor
+    target: Tensor
+    weight: Tensor
 
 
 class Update(NamedTuple):
@@ -17,6 +26,12 @@ class Update(NamedTuple):
 
 class Algorithm(Protocol):
     updates: int
+
+    def refresh(self) -> None:
+        """Bring the weights that `prepare` reads up to date. Nothing else is running."""
+
+    def prepare(self, transitions: Transitions) -> list[Batch]:
+        """May run on another thread, at the same time as `update` and `snapshot`."""
 
     def update(self, batch: Batch, learning_rate: float) -> Update: ...
 

@@ -8,84 +8,69 @@ from ..core.config import Config
 from ..core.networks import QNetwork
 from ..core.targets import chosen, q_target, weighted_huber
 from ..core.types import EnvSpec, Snapshot, State
-from .algorithm import Update
-from .device import Batch
+from .algorithm import Batch, Update
+from .device import Transitions
+from .optimizer import Optimizer
 
 
 class DQN:
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        self._config = config.learner
-        self._steps_per_update = config.learner.batch_size / config.replay.samples_per_step
+        self._batch_size = config.learner.batch_size
+        self._target_period = config.target_period_updates
         torch.manual_seed(config.seed)
         self.online = QNetwork(spec, config.network, device)
-        self.target = copy.deepcopy(self.online).frozen()
-        self._target_weights = self.target.weights()  # for snapshots, which far outnumber syncs
-        self._optimizer = torch.optim.Adam(
-            self.online.parameters(), eps=self._config.adam_epsilon, fused=True
-        )
+        self._target = copy.deepcopy(self.online).frozen()
+        self._target_weights = self._target.weights()  # for snapshots, which outnumber syncs
+        # Double Q reads a copy of the online network, which updates cannot change under it.
+        self._selector = copy.deepcopy(self._target) if config.learner.double else None
+        self._optimizer = Optimizer(self.online, config.learner)
         self.updates = 0
         self.target_syncs = 0
 
+    def refresh(self) -> None:
+        if self._selector:
+            self._selector.copy_from(self.online)
+        if (due := int(self.updates / self._target_period)) > self.target_syncs:
+            self._target.copy_from(self.online)
+            self._target_weights = self._target.weights()
+            self.target_syncs = due
+
+    def prepare(self, transitions: Transitions) -> list[Batch]:
+        reached = self._target.inputs(transitions.next_observation)
+        q_next = self._target(reached)
+        q_selector = self._selector(reached) if self._selector else q_next
+        target = q_target(transitions.reward, transitions.discount, q_next, q_selector)
+        inputs = self._target.inputs(transitions.observation)
+        columns = (transitions.action, target, transitions.weight, *inputs)
+        rows = zip(*(column.split(self._batch_size) for column in columns), strict=True)
+        return [Batch(inputs, action, target, weight) for action, target, weight, *inputs in rows]
+
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        with torch.no_grad():
-            reached = self.online.inputs(batch.next_observation)
-            q_next = self.target(reached)
-            q_selector = self.online(reached) if self._config.double else q_next
-            target = q_target(batch.reward, batch.discount, q_next, q_selector)
-        q = chosen(self.online(self.online.inputs(batch.observation)), batch.action)
-        loss = weighted_huber(q, target, batch.weight)
-
-        self._optimizer.zero_grad()
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(
-            self.online.parameters(), self._config.max_gradient_norm, foreach=True
-        )
-        self._optimizer.param_groups[0]["lr"] = learning_rate
-        self._optimizer.step()
+        q = chosen(self.online(batch.inputs), batch.action)
+        loss = weighted_huber(q, batch.target, batch.weight)
+        norm = self._optimizer.step(loss, learning_rate)
         self.updates += 1
-        self._sync_target_when_due()
 
-        error = (target - q.detach()).abs()
+        q, loss = q.detach(), loss.detach()
+        error = (batch.target - q).abs()
         figures = {"loss": loss, "q": q.mean(), "td_error": error.mean(), "gradient_norm": norm}
-        return Update(error, {name: value.detach() for name, value in figures.items()})
+        return Update(error, figures)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.online.weights(), self._target_weights)
 
     def state(self) -> State:
-        moments = self._optimizer.state_dict()["state"]
         return {
             "updates": self.updates,
             "target_syncs": self.target_syncs,
             "online": self.online.weights(),
             "target": self._target_weights,
-            "optimizer": {
-                str(index): {name: x.to("cpu", copy=True).numpy() for name, x in slots.items()}
-                for index, slots in moments.items()
-            },
+            "optimizer": self._optimizer.state(),
         }
 
     def restore(self, state: State) -> None:
         self.updates, self.target_syncs = state["updates"], state["target_syncs"]
         self.online.load(state["online"])
-        self.target.load(state["target"])
-        self._target_weights = self.target.weights()
-        parameters = list(self.online.parameters())
-        moments = {
-            int(index): {
-                # The fused kernel reads memory in order, so a moment is laid out as its weight is.
-                name: torch.empty_like(parameters[int(index)]).copy_(torch.tensor(x))
-                if x.ndim
-                else torch.tensor(x)
-                for name, x in slots.items()
-            }
-            for index, slots in state["optimizer"].items()
-        }
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
-
-    def _sync_target_when_due(self) -> None:
-        due = int(self.updates * self._steps_per_update // self._config.target_period_steps)
-        if due > self.target_syncs:
-            self.target.load_state_dict(self.online.state_dict())
-            self._target_weights = self.target.weights()
-            self.target_syncs = due
+        self._target.load(state["target"])
+        self._target_weights = self._target.weights()
+        self._optimizer.restore(state["optimizer"])

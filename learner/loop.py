@@ -1,5 +1,8 @@
 """The learner: takes batches, updates, returns priorities and broadcasts weights."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
 import torch
 
 from ..core.config import LearnerConfig
@@ -7,11 +10,22 @@ from ..core.errors import NotFiniteError
 from ..core.metrics import Tally
 from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Array, Sample, Snapshot, State
-from .algorithm import Algorithm
-from .device import batches_on
+from .algorithm import Algorithm, Batch
+from .device import to_device
+
+
+class _Lesson(NamedTuple):
+    ids: Array
+    progress: float
+    batches: list[Batch]
 
 
 class Learner:
+    """With `look_ahead`, a second thread prepares the next sample while this one is learnt.
+
+    That shares two cores out far better than splitting each small operation between them.
+    """
+
     def __init__(
         self,
         config: LearnerConfig,
@@ -19,23 +33,31 @@ class Learner:
         device: torch.device,
         source: BatchSource,
         weights: WeightSink,
+        look_ahead: bool = False,
     ) -> None:
         self._config, self._algorithm, self._device = config, algorithm, device
         self._source, self._weights = source, weights
+        self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
+        self._upcoming: Future[_Lesson] | None = None
         self.tally = Tally()
         self._broadcast()
 
     def step(self) -> bool:
-        """Learn from the batches that are ready. False if there are none."""
-        sample = self._source.take()
-        if sample is None:
-            return False
+        """Take what is ready, and learn. False if there is nothing to do."""
         with self.tally.busy("learner"):
-            priorities = self._learn(sample)
-            if self._algorithm.updates >= self._next_broadcast:
-                self._broadcast()
-        self._source.update_priorities(sample.ids, priorities)
-        return True
+            lesson = self._upcoming.result() if self._upcoming else None
+            self._upcoming = None
+        sample = self._source.take(patient=lesson is None)
+        with self.tally.busy("learner"):
+            if sample is not None:
+                self._algorithm.refresh()
+                if self._helper:
+                    self._upcoming = self._helper.submit(self._prepare, sample)
+                else:
+                    lesson = self._prepare(sample)
+            if lesson is not None:
+                self._learn(lesson)
+        return sample is not None or lesson is not None
 
     def snapshot(self) -> Snapshot:
         return self._algorithm.snapshot()
@@ -47,16 +69,22 @@ class Learner:
         return self._algorithm.state()
 
     def restore(self, state: State) -> None:
+        """Before the first step."""
         self._algorithm.restore(state)
         self._broadcast()
 
-    def _learn(self, sample: Sample) -> Array:
-        decay = (1 - self._config.final_learning_rate_share) * sample.progress
+    def close(self) -> None:
+        if self._helper:
+            self._helper.shutdown()
+
+    def _prepare(self, sample: Sample) -> _Lesson:
+        batches = self._algorithm.prepare(to_device(sample, self._device))
+        return _Lesson(sample.ids.copy(), sample.progress, batches)  # a view would pin the sample
+
+    def _learn(self, lesson: _Lesson) -> None:
+        decay = (1 - self._config.final_learning_rate_share) * lesson.progress
         rate = self._config.learning_rate * (1 - decay)
-        updates = [
-            self._algorithm.update(batch, rate)
-            for batch in batches_on(self._device, sample, self._config.batch_size)
-        ]
+        updates = [self._algorithm.update(batch, rate) for batch in lesson.batches]
         for name in updates[0].figures:
             total = torch.stack([update.figures[name] for update in updates]).sum()
             if not total.isfinite():
@@ -64,7 +92,10 @@ class Learner:
             self.tally.add(f"learner/{name}", total.item(), len(updates))
         self.tally.add("learner/learning_rate", rate)
         self.tally.add("learner/updates", len(updates))
-        return torch.cat([update.priorities for update in updates]).cpu().numpy()
+        priorities = torch.cat([update.priorities for update in updates]).cpu().numpy()
+        self._source.update_priorities(lesson.ids, priorities)
+        if self._algorithm.updates >= self._next_broadcast:
+            self._broadcast()
 
     def _broadcast(self) -> None:
         self._weights.publish(self.snapshot())

@@ -16,7 +16,7 @@ class Replay:
     def __init__(self, config: Config, spec: EnvSpec, budget: Budget) -> None:
         replay, learner = config.replay, config.learner
         self._budget = budget
-        self._batch_size, self._most_batches = learner.batch_size, learner.prefetch_batches
+        self._batch_size, self._most_batches = learner.batch_size, config.batches_per_fetch
         self.buffer = PrioritizedBuffer(
             spec,
             replay.capacity,
@@ -26,7 +26,7 @@ class Replay:
             random_stream(config.seed, Purpose.SAMPLING),
         )
         # Room for a fetch and a chunk on each side, so that neither waits on the other's latency.
-        fetch = learner.batch_size * learner.prefetch_batches
+        fetch = self._batch_size * self._most_batches
         lead = 2 * (fetch + config.actors.chunk_steps * replay.samples_per_step)
         self._limiter = RateLimiter(replay.samples_per_step, replay.warmup_steps, lead)
         self._samples = 0
@@ -55,7 +55,7 @@ class Replay:
             self.tally.add("actors/weight_lag_updates", lag)
         return True
 
-    def take(self) -> Sample | None:
+    def take(self, patient: bool = True) -> Sample | None:
         if not (batches := self.batches_ready()):
             return None
         with self.tally.busy("replay"):

@@ -42,7 +42,7 @@ class RayWiring:
 
         link = LearnerLink(self._replay)
         builds = [
-            self._build(self._learner, "build_learner", link, link, threads=plan.learner_threads),
+            self._build(self._learner, "build_learner", link, link),
             self._build(self._evaluator, "build_evaluator"),
         ]
         for index, rollout in enumerate(rollouts):
@@ -81,8 +81,8 @@ class RayWiring:
         ray.wait(closings, num_returns=len(closings), timeout=_CLOSING_SECONDS)
         self._reservation.release()
 
-    def _build(self, host: Any, builder: str, *args: Any, threads: int = 1) -> Any:
-        return host.build.remote(builder, threads, self._environment, self.plan, *args)
+    def _build(self, host: Any, builder: str, *args: Any) -> Any:
+        return host.build.remote(builder, self._environment, (self.plan, *args))
 
     def _queue_slice(self, part: Any) -> None:
         self._slices[part.work.remote(_SLICE_SECONDS)] = part

@@ -11,15 +11,12 @@ from ..planning import Hardware, make_plan
 from ..wiring import Wiring
 from .session import joined_ray, private_ray
 
-# The learner's threads share cores with the actors, so they must not spin while they wait.
-_PART_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
-
 
 @contextmanager
 def ray_wiring(
     request: Request, spec: EnvSpec, started: float, address: str | None
 ) -> Iterator[Wiring]:
-    environment = dict(_PART_ENVIRONMENT)
+    environment = {"OMP_NUM_THREADS": "1"}  # the learner asks for more itself
     if address:
         session, memory = joined_ray(address), None
     else:

@@ -50,25 +50,25 @@ class LearnerLink:
     def __init__(self, replay: Any) -> None:
         self._replay = replay
         self._fetch: ray.ObjectRef[Sample] | None = None
-        self._priorities: tuple[Array, Array] | None = None
+        self._priorities: list[tuple[Array, Array]] = []
         self._broadcast: Broadcast | None = None
 
-    def take(self) -> Sample | None:
+    def take(self, patient: bool = True) -> Sample | None:
         self._fetch = self._fetch or self._request()
         try:
-            sample = ray.get(self._fetch, timeout=_PATIENCE_SECONDS)
+            sample = ray.get(self._fetch, timeout=_PATIENCE_SECONDS if patient else 0)
         except ray.exceptions.GetTimeoutError:
             return None
         self._fetch = self._request()
         return sample
 
     def update_priorities(self, ids: Array, priorities: Array) -> None:
-        self._priorities = ids.copy(), priorities  # a view would pin the whole sample in memory
+        self._priorities.append((ids, priorities))
 
     def publish(self, snapshot: Snapshot) -> None:
         self._broadcast = Broadcast(snapshot.version, ray.put(snapshot))
 
     def _request(self) -> "ray.ObjectRef[Sample]":
         fetch: ray.ObjectRef[Sample] = self._replay.sample.remote(self._priorities, self._broadcast)
-        self._priorities = self._broadcast = None
+        self._priorities, self._broadcast = [], None
         return fetch

@@ -8,6 +8,7 @@ import ray
 from ...core.metrics import Tally
 from ...core.types import Array, Chunk, ReplayStatus, Sample, Snapshot
 from ...replay.service import Replay
+from ..allocator import reuse_freed_memory
 from ..planning import Plan
 
 
@@ -29,6 +30,7 @@ class ReplayHost:
     """Asynchronous, so a call that the rate limiter holds never blocks the one that frees it."""
 
     def __init__(self, plan: Plan) -> None:
+        reuse_freed_memory()
         self._replay = Replay(plan.config, plan.spec, plan.budget)
         self._changed = asyncio.Condition()
         self._broadcast: Broadcast | None = None
@@ -41,14 +43,14 @@ class ReplayHost:
         return await self.news()
 
     async def sample(
-        self, priorities: tuple[Array, Array] | None, broadcast: Broadcast | None
+        self, priorities: list[tuple[Array, Array]], broadcast: Broadcast | None
     ) -> Sample | None:
         """One round trip carries all that the learner has to say."""
         async with self._changed:
             self._broadcast = broadcast or self._broadcast
             self._changed.notify_all()
-            if priorities is not None:
-                self._replay.update_priorities(*priorities)
+            for ids, values in priorities:
+                self._replay.update_priorities(ids, values)
             await self._changed.wait_for(self._replay.batches_ready)
             self._changed.notify_all()
             return self._replay.take()
