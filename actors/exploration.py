@@ -20,4 +20,4 @@ class Exploration:
 
     def epsilons(self, progress: float) -> Array:
         left = 1 - progress / self._decay_share if progress < self._decay_share else 0.0
-        return self._rungs + left * (1 - self._rungs)
+        return np.asarray(self._rungs + left * (1 - self._rungs))

@@ -54,6 +54,8 @@ class LocalWiring:
             for i in range(plan.config.actor_count)
         ]
         self._evaluator = own(closing(parts.build_evaluator(plan)))
+        self._tallies = [self._replay.tally, self._learner.tally, self._evaluator.tally]
+        self._tallies += [rollout.tally for rollout in self._rollouts]
         return self._learner.device_name()
 
     def advance(self) -> Report:
@@ -64,8 +66,8 @@ class LocalWiring:
             self._rollouts[self._turn % len(self._rollouts)].step()
             self._turn += 1
         tally = Tally()
-        for part in (self._replay, self._learner, self._evaluator, *self._rollouts):
-            tally.merge(part.tally.drain())
+        for gathered in self._tallies:
+            tally.merge(gathered.drain())
         return Report(self._replay.status(), tally, score)
 
     def published(self) -> Snapshot:

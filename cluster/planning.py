@@ -14,6 +14,7 @@ GIB = 2**30
 _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
 _RAY_BYTES = GIB
 _MOST_THREADS = 16  # more do not speed up batches of this size
+_MOST_WORKERS_PER_CORE = 5
 _FEWEST_ENVS_PER_ACTOR = 8  # below this, inference is mostly overhead
 
 
@@ -38,7 +39,9 @@ class Plan:
     spec: EnvSpec
     budget: Budget
     learner_threads: int
-    notices: tuple[str, ...] = ()
+    cpu_share: float
+    """The part of a CPU that each actor and each learner thread reserves."""
+    notices: tuple[str, ...]
 
 
 def make_plan(
@@ -47,7 +50,11 @@ def make_plan(
     config = request.config
     actors = config.actors.count or (_actors_for(config, hardware) if on_ray else 1)
     config = config.changed("actors", count=actors)
-    neighbours = round(actors * hardware.node_cores / hardware.cores)  # actors on the same node
+    # The actor processes on the learner's node. They mostly wait for it, so three share a core.
+    neighbours = round(actors * hardware.node_cores / hardware.cores) if on_ray else 0
+    useful = 1 if not spec.has_pictures else 2 if hardware.gpu else _MOST_THREADS
+    threads = config.learner.threads or max(1, min(hardware.node_cores - neighbours // 3, useful))
+    cpu_share = _cpu_share(actors, threads, hardware) if on_ray else 1.0
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
@@ -57,13 +64,18 @@ def make_plan(
             f"Nothing will be learnt: the {config.steps:,} steps all fall within "
             f"replay.warmup_steps ({config.replay.warmup_steps:,})."
         )
-
-    # Actors wait for a CPU learner most of the time, so it shares a core with them.
-    free_cores = hardware.node_cores - (neighbours // 3 if on_ray else 0)
-    useful = 1 if not spec.has_pictures else 2 if hardware.gpu else _MOST_THREADS
-    threads = config.learner.threads or min(free_cores, useful)
     budget = Budget(config.steps, config.minutes, started)
-    return Plan(config, spec, budget, max(1, threads), tuple(notices))
+    return Plan(config, spec, budget, threads, cpu_share, tuple(notices))
+
+
+def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:
+    workers = actors + min(threads, hardware.node_cores)
+    if workers > hardware.cores * _MOST_WORKERS_PER_CORE:
+        raise RefusedError(
+            f"{actors} actors and the learner need {workers / _MOST_WORKERS_PER_CORE:g} CPUs, "
+            f"and {hardware.cores} are available"
+        )
+    return min(100, 100 * hardware.cores // workers) / 100
 
 
 def _actors_for(config: Config, hardware: Hardware) -> int:

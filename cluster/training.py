@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.loading import Request
-from ..core.run_folder import RunFolder, refuse_if_used
+from ..core.run_folder import RunFolder, check_usable
 from ..core.scores import Score
 from ..envs.factory import probe
 from .charts import Charts
@@ -45,7 +45,7 @@ def train(
 ) -> Outcome:
     """Whatever can be refused is refused before the run folder exists."""
     if out is not None:
-        refuse_if_used(out)
+        check_usable(out)
     stop = StopRequest()
     with _wire(request, local, address, started or time.time()) as wiring, stop.listening():
         config = wiring.plan.config

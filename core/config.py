@@ -38,7 +38,7 @@ class EnvConfig(Section):
 
 
 class NetworkConfig(Section):
-    hidden: tuple[Annotated[Count, Field(le=16_384)], ...] = Field((128, 128), min_length=1)
+    hidden: tuple[Annotated[Count, Field(le=16_384)], ...] = Field(default=(128, 128), min_length=1)
     """Widths of the dense layers. Pictures pass the 2015 convolutions first."""
     dueling: bool = True
     """Whether the head is V + A - mean(A)."""
@@ -51,9 +51,9 @@ class NetworkConfig(Section):
 class ActorsConfig(Section):
     count: Count | None = None
     """Rollout actors. Unset, it is fitted to the cores."""
-    envs: Count = Field(16, le=65_536)
+    envs: Count = Field(default=16, le=65_536)
     """Environments in all, rounded up to the same number on each actor."""
-    chunk_steps: Count = Field(128, le=65_536)
+    chunk_steps: Count = Field(default=128, le=65_536)
     """Steps that an actor plays before it sends them."""
     clip_rewards: bool = False
     """Whether training sees rewards clipped to [-1, 1]. Scores are never clipped."""
@@ -64,7 +64,7 @@ class ActorsConfig(Section):
 class ExplorationConfig(Section):
     base: Fraction = 0.4
     """Environment i of N settles at epsilon = base ^ (1 + spread * i / (N - 1))."""
-    spread: Real = Field(7.0, ge=0)
+    spread: Real = Field(default=7.0, ge=0)
     """See `base`."""
     decay_share: Fraction = 0.05
     """Share of the budget over which each epsilon falls from 1 to where it settles."""
@@ -84,11 +84,11 @@ class ReplayConfig(Section):
 
 
 class LearnerConfig(Section):
-    batch_size: Count = Field(128, le=65_536)
+    batch_size: Count = Field(default=128, le=65_536)
     """Transitions in one update."""
     learning_rate: Positive = 1e-3
     """Adam's step size at the start."""
-    final_learning_rate_share: Positive = Field(0.1, le=1)
+    final_learning_rate_share: Positive = Field(default=0.1, le=1)
     """Share of `learning_rate` that is left, falling linearly, at the end of the budget."""
     adam_epsilon: Positive = 4e-5
     """The term added to Adam's denominator."""
@@ -100,11 +100,11 @@ class LearnerConfig(Section):
     """Steps between copies of the online network to the target network."""
     broadcast_period_updates: Count = 16
     """Updates between snapshots for the actors."""
-    prefetch_batches: Count = Field(16, le=1_024)
+    prefetch_batches: Count = Field(default=16, le=1_024)
     """The most batches that are fetched, and given their targets, at once."""
     device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
     """`auto` is CUDA where there is a GPU."""
-    threads: Count | None = Field(None, le=1_024)
+    threads: Count | None = Field(default=None, le=1_024)
     """CPU threads. Unset, it is fitted to the cores and the network."""
 
 
@@ -121,14 +121,14 @@ class EvalConfig(Section):
     """Evaluation steps for each training step, at most: a long evaluation delays the next."""
     solved_score: Real | None = None
     """The run stops once a policy's mean return is confirmed to reach this."""
-    confirm_episodes: Count = Field(100, ge=2)
+    confirm_episodes: Count = Field(default=100, ge=2)
     """Fresh episodes that confirm it: their mean, less three standard errors, must reach it."""
 
 
 class Config(Section):
     algo: Annotated[Literal["apex"], AnyCase] = "apex"
     """The algorithm."""
-    seed: Whole = Field(0, ge=0)
+    seed: Whole = Field(default=0, ge=0)
     """Seeds the networks, the environments, exploration and sampling."""
     steps: Count | None = 500_000
     """Budget in agent steps, summed over actors."""
@@ -136,7 +136,7 @@ class Config(Section):
     """Budget in minutes from the command's start. Given alone, it lifts the default `steps`."""
     gamma: Fraction = 0.99
     """The discount for each step."""
-    n_step: Count = Field(3, le=1_000)
+    n_step: Count = Field(default=3, le=1_000)
     """Steps of reward in a transition before it bootstraps."""
     env: EnvConfig
     network: NetworkConfig = NetworkConfig()

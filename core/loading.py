@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from .config import Config, Section
 from .errors import RefusedError
@@ -62,7 +63,12 @@ def read_settings(path: Path) -> Settings:
         raise RefusedError(f"cannot read {path}: {error.strerror}") from error
     if not isinstance(tree, dict):
         raise RefusedError(f"{path} should hold settings, such as `preset: cartpole`")
-    return dict(_flatten(tree))
+    settings: Settings = {}
+    for key, value in _flatten(tree):
+        if key in settings:
+            raise RefusedError(f"{path} sets {key!r} twice")
+        settings[key] = value
+    return settings
 
 
 def build_config(settings: Settings) -> Config:

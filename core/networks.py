@@ -15,7 +15,7 @@ Tensors = dict[str, Tensor]
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is native there. Emulated, it is slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

@@ -24,9 +24,12 @@ FORMAT = 1
 PolicyName = Literal["best", "last"]
 
 
-def refuse_if_used(path: Path) -> None:
+def check_usable(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise RefusedError(f"{path} is already in use; choose another --out")
+    parent = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise RefusedError(f"cannot create {path}: {parent} is not a writable folder")
 
 
 class RunFolder:
@@ -36,7 +39,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, path: Path, config: Config) -> Self:
-        refuse_if_used(path)
+        check_usable(path)
         try:
             (path / "policies").mkdir(parents=True)  # of two racing runs, only one gets past this
         except OSError as error:

@@ -44,8 +44,8 @@ class GridWorld(gymnasium.Env[int, int]):
         if not 0 <= slip <= 1:
             raise ValueError(f"slip is a probability, so it cannot be {slip}")
         self.render_mode = render_mode
-        self.observation_space = gymnasium.spaces.Discrete(SIZE * SIZE)  # type: ignore[assignment]
-        self.action_space = gymnasium.spaces.Discrete(len(MOVES))  # type: ignore[assignment]
+        self.observation_space = gymnasium.spaces.Discrete(SIZE * SIZE)
+        self.action_space = gymnasium.spaces.Discrete(len(MOVES))
         self.transitions = transition_matrix(slip)
         self.rewards = np.full(SIZE * SIZE, -1.0)
         """What entering each state pays."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from ..core.errors import RefusedError
 from ..core.networks import Tensors
@@ -35,7 +36,7 @@ def to_device(sample: Sample, device: torch.device) -> Transitions:
 
     def move(array: Array) -> Tensor:
         # DLPack, since from_numpy warns of the read-only arrays that Ray delivers.
-        tensor = torch.from_dlpack(array)
+        tensor = from_dlpack(array)
         return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
     return Transitions(

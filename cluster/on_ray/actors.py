@@ -33,11 +33,12 @@ class RayWiring:
         self._training = True
 
     def start(self) -> str:
-        plan, places, host = self.plan, self._reservation, ray.remote(PartHost)
+        plan, places = self.plan, self._reservation
+        host: Any = ray.remote(PartHost)
         self._replay: Any = ray.remote(ReplayHost).options(**places.replay).remote(plan)
-        self._learner: Any = host.options(**places.learner).remote()
-        self._evaluator: Any = host.options(**places.evaluator).remote()
-        rollouts: list[Any] = [host.options(**place).remote() for place in places.rollouts]
+        self._learner = host.options(**places.learner).remote()
+        self._evaluator = host.options(**places.evaluator).remote()
+        rollouts = [host.options(**place).remote() for place in places.rollouts]
         self._players = [self._evaluator, *rollouts]
 
         link = LearnerLink(self._replay)

@@ -25,7 +25,7 @@ def ray_wiring(
         session = private_ray(cores)
         environment["HOME"] = str(Path.home())  # Ray itself is given a temporary one
     with session:
-        # Imported only now: see `private_ray`.
+        # Imported only now, so that a refusal does not wait for Ray to load.
         from .actors import RayWiring
         from .placement import survey
 

@@ -16,7 +16,6 @@ from ...replay.sizing import replay_bytes
 from ..hardware import available_memory
 from ..planning import GIB, Hardware, Plan
 
-_LEAST_CPU_SHARE = 0.2
 _RESERVATION_SECONDS = 20
 
 
@@ -58,14 +57,8 @@ class Reservation:
     """
 
     def __init__(self, plan: Plan, site: Site) -> None:
-        actors, cores = plan.config.actor_count, site.hardware.cores
+        actors, share = plan.config.actor_count, plan.cpu_share
         threads = min(plan.learner_threads, site.hardware.node_cores)
-        share = int(100 * min(1.0, cores / (actors + threads))) / 100  # cores may be shared
-        if share < _LEAST_CPU_SHARE:
-            raise RefusedError(
-                f"{actors} actors and the learner need {(actors + threads) * _LEAST_CPU_SHARE:g} "
-                f"CPUs, and the cluster has {cores}"
-            )
         memory, gpus = replay_bytes(plan.config, plan.spec), int(site.hardware.gpu)
         learner_cpus = int(share * threads) or share * threads  # Ray takes no fractions above 1
         home = {"CPU": learner_cpus, "memory": memory} | ({"GPU": 1} if gpus else {})

@@ -14,6 +14,7 @@ import psutil
 from ...core.errors import RefusedError
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first that it sees
 
 
 @contextmanager
@@ -32,17 +33,17 @@ def joined_ray(address: str) -> Iterator[None]:
 
 @contextmanager
 def private_ray(cores: int) -> Iterator[None]:
-    """Call this before anything imports Ray, which reads some of these settings on import."""
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
+        "RAY_AUTH_TOKEN": _TOKEN,  # or Ray would write one to ~/.ray
     }
     others = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="rollick-") as home, _environment(settings):
         import ray
 
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
         # Ray asks cloud metadata hosts where it is running, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:

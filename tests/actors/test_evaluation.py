@@ -1,0 +1,83 @@
+from contextlib import closing
+from functools import partial
+
+from rollick.actors.evaluation import Evaluator
+from rollick.actors.selection import Selector
+from rollick.core.config import EnvConfig, EvalConfig
+from rollick.core.scores import Score, Trial
+from rollick.core.seeds import Purpose
+from rollick.core.types import Snapshot
+from rollick.envs.factory import make_envs
+
+from helpers import config_for
+from toy_envs import FirstAction, ThreeLives
+
+
+def snapshot(version=0):
+    return Snapshot(version, {}, {})
+
+
+def play(make_env, episodes=1, seed=0):
+    with closing(Evaluator(EvalConfig(), make_env, FirstAction())) as evaluator:
+        evaluator.start(Trial(snapshot(), episodes, seed, Purpose.REPORTING))
+        while evaluator.step():
+            pass
+        return evaluator.score()
+
+
+def env_maker(name):
+    return partial(make_envs, EnvConfig(id=name), 1)
+
+
+def score_of(*returns, length=1):
+    return Score(list(returns), [length] * len(returns), capped=0, epsilon=0)
+
+
+def test_three_lives_are_one_game():
+    assert play(ThreeLives) == Score(returns=[21], lengths=[6], capped=0, epsilon=0)
+
+
+def test_an_endless_environment_stops_at_the_default_cap_and_says_so():
+    score = play(env_maker("toy_envs:Endless-v0"))
+    assert (score.returns, score.capped) == ([27_000], 1)
+    assert "1 stopped at the cap of 27,000 steps" in str(score)
+
+
+def test_always_noop_on_breakout_stops_at_the_cap_and_says_so():
+    score = play(env_maker("ALE/Breakout-v5"))
+    assert score.capped == 1
+    assert 26_900 < score.lengths[0] <= 27_000
+    assert "stopped at the cap" in str(score)
+
+
+def test_a_seed_settles_the_episodes():
+    first, again, other = (play(env_maker("CartPole-v1"), 40, seed).returns for seed in (1, 1, 2))
+    assert len(first) == 40
+    assert first == again != other
+
+
+def test_a_long_evaluation_delays_the_next():
+    selector = Selector(config_for("CartPole-v1", "eval.period_steps=100", "eval.share=0.1"))
+    assert [selector.is_due(steps) for steps in (99, 100)] == [False, True]
+    selector.begin(snapshot(), 100)
+    assert not selector.is_due(10_000)
+    selector.record(score_of(1, 1, length=25))
+    assert [selector.is_due(steps) for steps in (599, 600)] == [False, True]
+
+
+def test_the_best_policy_is_kept_when_a_later_one_is_worse():
+    selector = Selector(config_for("cartpole"))
+    for version, mean in enumerate([10, 90, 40]):
+        assert selector.begin(snapshot(version), 0).purpose == Purpose.SELECTION
+        assert selector.record(score_of(mean)) is None
+    assert (selector.best.version, selector.solved) == (1, False)
+
+
+def test_a_fluke_is_not_solved():
+    selector = Selector(config_for("cartpole"))
+    for confirmation, solved in (([500] * 95 + [100] * 5, False), ([500] * 99 + [400], True)):
+        screening = selector.begin(snapshot(), 0)
+        longer = selector.record(score_of(500, 500))
+        assert (longer.episodes, longer.index) == (100, screening.index + 1)
+        selector.record(score_of(*confirmation))  # a mean of 480 is too close to 475 to call
+        assert selector.solved == solved

@@ -1,0 +1,90 @@
+"""The Ray wiring, on one real cluster with two CPUs and a logical GPU."""
+
+import time
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+import ray
+
+from rollick.cluster.on_ray.actors import RayWiring
+from rollick.cluster.on_ray.placement import survey
+from rollick.cluster.on_ray.session import private_ray
+from rollick.cluster.planning import make_plan
+from rollick.core.errors import RefusedError
+from rollick.envs.factory import probe
+from rollick.replay.sizing import replay_bytes
+
+from helpers import request_for, summary_of, wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+        with private_ray(cores=2):
+            yield ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture(autouse=True)
+def idle_cluster(cluster):
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
+
+
+@contextmanager
+def wired(*overrides):
+    request = request_for("cartpole", *overrides)
+    site = survey(request.config)
+    plan = make_plan(request, probe(request.config.env), time.time(), site.hardware, on_ray=True)
+    with closing(RayWiring(plan, site, {})) as wiring:
+        yield wiring
+
+
+def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
+    def resources(actor):
+        ask = actor.__ray_call__.remote(
+            lambda _: ray.get_runtime_context().get_assigned_resources()
+        )
+        return ray.get(ask)
+
+    with wired("actors.count=2") as wiring:
+        wiring.start()
+        assert resources(wiring._learner)["GPU"] == 1
+        assert not any("GPU" in resources(a) for a in (wiring._replay, *wiring._players))
+        reserved = resources(wiring._replay)["memory"]
+        assert reserved == replay_bytes(wiring.plan.config, wiring.plan.spec)
+
+        wait_until(lambda: wiring.advance() and wiring.published().version > 0)
+        snapshot = wiring.published()
+        arrays = [*snapshot.online.values(), *snapshot.target.values()]
+        assert {(type(array), array.dtype.name) for array in arrays} == {(np.ndarray, "float32")}
+
+
+@pytest.mark.parametrize("actors", [1, 4])
+def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
+    slow_learner = "learner.batch_size=16"
+    with wired(f"actors.count={actors}", "replay.samples_per_step=8", slow_learner) as wiring:
+        wiring.start()
+        while (report := wiring.advance()).status.env_steps < 7000:
+            if report.tally.counts["actors/weight_lag_updates"]:
+                assert report.tally.means()["actors/weight_lag_updates"] < 1500
+        assert report.status.samples / (report.status.env_steps - 1000) == pytest.approx(8, rel=0.1)
+
+
+def test_more_actors_than_the_cluster_can_hold_are_refused():
+    refusal = pytest.raises(RefusedError, match=r"need 2\.6 CPUs, and 2 are available")
+    with refusal, wired("actors.count=12"):
+        pass
+
+
+def test_a_busy_cluster_says_needed_against_free(monkeypatch):
+    with wired():
+        monkeypatch.setattr("rollick.cluster.on_ray.placement._RESERVATION_SECONDS", 1)
+        with pytest.raises(RefusedError, match=r"needs 2 CPUs, 1 GPUs.*has 0 CPUs"), wired():
+            pass
+
+
+def test_a_run_joins_a_cluster_and_leaves_it_running(cluster, rollick, tmp_path):
+    rollick("train", "cartpole", "--steps", 2000, "--address", cluster, "--out", "run").ends_with(0)
+    assert summary_of(tmp_path / "run")["updates"] == 125
+    wait_until(lambda: ray.available_resources().get("GPU") == 1)

@@ -1,0 +1,119 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+from rollick.cluster.local import WeightBoard
+from rollick.core.budget import Budget
+from rollick.core.errors import NotFiniteError
+from rollick.core.types import EnvSpec, Field, Sample
+from rollick.learner.device import to_device
+from rollick.learner.dqn import DQN
+from rollick.learner.loop import Learner
+from rollick.replay.service import Replay
+
+from helpers import NUMBER_SPEC, config_for, numbered_chunk, through_a_file
+
+CPU = torch.device("cpu")
+
+
+def sample_of(observation, reward):
+    count = len(reward)
+    return Sample(
+        ids=np.arange(count),
+        observation=observation,
+        action=np.arange(count) % 2,
+        reward=np.float32(reward),
+        discount=np.full(count, 0.5, np.float32),
+        next_observation=observation,
+        weight=np.linspace(1, 0.5, count, dtype=np.float32),
+        progress=0.0,
+    )
+
+
+def learn(dqn, sample):
+    dqn.refresh()
+    (batch,) = dqn.prepare(to_device(sample, CPU))
+    return dqn.update(batch, 1e-3)
+
+
+class Rig:
+    """A learner on a real replay."""
+
+    def __init__(self, *overrides, look_ahead=False):
+        config = config_for("cartpole", "replay.warmup_steps=10", *overrides)
+        self.replay, self.board = Replay(config, NUMBER_SPEC, Budget(10**4, None, 0)), WeightBoard()
+        self.dqn = DQN(config, NUMBER_SPEC, CPU)
+        self.learner = Learner(config.learner, self.dqn, CPU, self.replay, self.board, look_ahead)
+
+    def train(self, steps, chunk=10):
+        with closing(self.learner):
+            for first in range(0, steps, chunk):
+                assert self.replay.offer(numbered_chunk(first, np.ones(chunk)))
+                while self.learner.step():
+                    pass
+        return self
+
+
+@pytest.mark.parametrize(("double", "errors"), [(True, [2.0, 0.5]), (False, [4.0, 1.5])])
+def test_an_update_against_values_worked_out_on_paper(double, errors):
+    config = config_for("cartpole", "network.dueling=false", f"learner.double={double}")
+    dqn = DQN(config, NUMBER_SPEC, CPU)
+    zeros = {name: np.zeros_like(array) for name, array in dqn.online.weights().items()}
+    online, target = ({**zeros, "head.bias": np.float32(q)} for q in ([1, 2], [8, 4]))
+    dqn.restore(dqn.state() | {"online": online, "target": target})
+
+    # Double Q bootstraps from 4, the target's value of the online network's choice; plain from 8.
+    update = learn(dqn, sample_of({"state": np.zeros((2, 1), np.float32)}, reward=[1, -0.5]))
+    assert update.priorities.tolist() == errors
+    huber = (1.5 + 0.5 * 0.125) / 2 if double else (3.5 + 0.5 * 1.0) / 2
+    assert update.figures["loss"].item() == huber
+
+
+def test_gradients_are_clipped():
+    dqn = DQN(config_for("cartpole", "learner.max_gradient_norm=0.01"), NUMBER_SPEC, CPU)
+    update = learn(dqn, sample_of({"state": np.ones((2, 1), np.float32)}, reward=[50, 50]))
+    clipped = torch.nn.utils.get_total_norm([p.grad for p in dqn.online.parameters()])
+    assert update.figures["gradient_norm"] > 1
+    assert clipped.item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_target_period_is_in_steps():
+    every_ten_steps = ("learner.batch_size=10", "replay.samples_per_step=1")
+    rig = Rig(*every_ten_steps, "learner.target_period_steps=501").train(5030)
+    assert (rig.dqn.updates, rig.dqn.target_syncs) == (502, 10)
+
+
+@pytest.mark.parametrize("look_ahead", [False, True])
+def test_every_sample_is_learnt_and_broadcast_and_returns_a_priority(look_ahead):
+    rig = Rig("learner.broadcast_period_updates=1", look_ahead=look_ahead).train(600, chunk=300)
+    snapshot = rig.board.newest()
+    assert snapshot.version == rig.replay.status().samples / 128 == 73
+    assert snapshot.online.keys() == snapshot.target.keys()
+    assert not np.array_equal(snapshot.online["head.bias"], snapshot.target["head.bias"])
+    assert (rig.replay.state()["buffer"]["weights"] != 1).mean() > 0.5
+
+
+def test_looking_ahead_repeats_to_the_bit():
+    first, second = (Rig(look_ahead=True).train(1500, chunk=500).dqn.state() for _ in range(2))
+    np.testing.assert_equal(first, second)
+
+
+def test_a_loss_that_is_not_finite_stops_the_learner_before_it_broadcasts():
+    rig = Rig("learner.learning_rate=1e30")
+    with pytest.raises(NotFiniteError, match="the learner's"):
+        rig.train(300, chunk=300)
+    assert rig.board.newest().version == 0
+
+
+def test_a_restored_learner_makes_the_same_update():
+    spec = EnvSpec({"screen": Field((40, 40), "uint8", stack=4)}, actions=2)
+    screens = np.random.default_rng(0).integers(256, size=(4, 4, 40, 40), dtype=np.uint8)
+    sample = sample_of({"screen": screens}, reward=[1, 0, 0, 1])
+    original, restored = (DQN(config_for("breakout", f"seed={s}"), spec, CPU) for s in (0, 1))
+    learn(original, sample)
+    restored.restore(through_a_file(original.state()))
+    for dqn in (original, restored):
+        learn(dqn, sample)
+    np.testing.assert_equal(restored.state(), original.state())

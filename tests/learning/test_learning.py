@@ -1,0 +1,55 @@
+"""Real training, on Ray."""
+
+import json
+
+import pytest
+
+from helpers import scalars_of, summary_of
+
+SCALARS = {
+    "score": "train eval",
+    "episode_length": "train eval",
+    "learner": "loss q td_error gradient_norm learning_rate",
+    "actors": "epsilon weight_lag_updates",
+    "replay": "size sample_age_steps samples_per_step first_priority priority_max "
+    "importance_weight",
+    "speed": "steps_per_second samples_per_second",
+    "waiting": "actors replay learner evaluator",
+}
+
+
+def mean_return(rollick, episodes):
+    scoring = rollick("eval", "run", "--episodes", episodes, "--seed", 1, "--json")
+    return json.loads(scoring.ends_with(0).out)["mean_return"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "episodes", "mark"),
+    [
+        ("cartpole", 100, 475),
+        ("gridworld", 100, -3),
+        pytest.param("gridworld-stochastic", 5000, -4.45, marks=pytest.mark.slow),
+    ],
+)
+def test_it_stops_by_itself_once_solved(rollick, tmp_path, preset, episodes, mark):
+    run = rollick("train", preset, "--actors", 2, "--out", "run").ends_with(0)
+    assert summary_of(tmp_path / "run")["stop_reason"] == "solved"
+    assert run.processes() == []
+    assert mean_return(rollick, episodes) >= mark
+    tags = {f"{group}/{name}" for group, names in SCALARS.items() for name in names.split()}
+    assert set(scalars_of(tmp_path / "run")) == tags
+
+
+def test_breakout_runs(rollick, tmp_path):
+    brief = ("replay.warmup_steps=1000", "actors.envs=4", "eval.episodes=1")
+    run = rollick("train", "breakout", *brief, "--steps", 1640, "--out", "run").ends_with(0)
+    summary = summary_of(tmp_path / "run")
+    assert (summary["env_steps"], summary["updates"], run.err) == (1640, 20, "")
+    assert summary["score"]["lengths"][0] > 100  # five lives
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_breakout_learns(rollick):
+    rollick("train", "breakout", "--steps", 120_000, "--out", "run").ends_with(0)
+    assert mean_return(rollick, 30) >= 7  # random play scores 1.7

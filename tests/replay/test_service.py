@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from rollick.core.budget import Budget
+from rollick.replay.service import Replay
+
+from helpers import NUMBER_SPEC, config_for, numbered_chunk, through_a_file
+
+
+def replay_with(*overrides, steps=10**9):
+    config = config_for("cartpole", "replay.samples_per_step=8", *overrides)
+    return Replay(config, NUMBER_SPEC, Budget(steps, None, 0))
+
+
+def offer(replay, count=128):
+    return replay.offer(numbered_chunk(replay.status().env_steps, np.ones(count)))
+
+
+@pytest.mark.parametrize("actors_share_of_turns", [0.02, 0.5, 0.98])
+def test_the_ratio_holds_whichever_side_is_faster(actors_share_of_turns):
+    rng, replay = np.random.default_rng(0), replay_with()
+    while replay.status().env_steps < 20_000:
+        offer(replay) if rng.random() < actors_share_of_turns else replay.take()
+    status = replay.status()
+    assert 7.5 <= status.samples / (status.env_steps - 1000) <= 8
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_side_can_always_go_on(seed):
+    rng = np.random.default_rng(seed)
+    chunk = int(rng.integers(1, 300))
+    replay = replay_with(
+        f"replay.samples_per_step={10 ** rng.uniform(-2, 2):f}",
+        f"learner.batch_size={rng.integers(1, 512)}",
+        f"learner.prefetch_batches={rng.integers(1, 4)}",
+        f"actors.chunk_steps={chunk}",
+    )
+    for _ in range(200):
+        moves = [lambda: offer(replay, chunk), replay.take]
+        rng.shuffle(moves)
+        assert moves[0]() or moves[1]()
+
+
+def test_nothing_is_sampled_in_the_warm_up_and_the_budget_is_exact():
+    replay = replay_with(steps=1100)
+    assert offer(replay, 1000)
+    assert replay.take() is None
+    assert offer(replay, 500)
+    assert not offer(replay)
+    assert not replay.status().exhausted
+    assert len(replay.take().ids) == 768  # the whole batches within 100 steps x 8
+    status = replay.status()
+    assert (status.env_steps, status.size, status.progress, status.exhausted) == (
+        1100,
+        1100,
+        1,
+        True,
+    )
+
+
+def test_a_restored_replay_owes_no_catch_up():
+    replay, restored = replay_with(), replay_with()
+    offer(replay, 1128)
+    replay.take()
+    restored.restore(through_a_file(replay.state()))
+    assert restored.status() == replay.status()
+    assert restored.take() is None

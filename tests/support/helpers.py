@@ -1,0 +1,151 @@
+"""What tests in several folders share."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rollick.actors.packing import NStepPacker
+from rollick.core.loading import load_request, parse_overrides
+from rollick.core.types import Chunk, EnvSpec, Field
+
+SUPPORT = Path(__file__).parent
+ROOT = SUPPORT.parent.parent
+NUMBER_SPEC = EnvSpec({"state": Field((1,), "float32")}, actions=2)
+
+
+def request_for(target, *overrides):
+    return load_request(target, parse_overrides(overrides))
+
+
+def config_for(target, *overrides):
+    return request_for(target, *overrides).config
+
+
+def numbered_chunk(first, priorities, source=0):
+    """Transition i goes from the observation [i] to [i + 0.5], and pays i."""
+    count = len(priorities)
+    numbers = np.arange(first, first + count)
+    frames = np.column_stack([numbers, numbers + 0.5]).reshape(-1, 1).astype(np.float32)
+    return Chunk(
+        source=source,
+        frames={"state": frames},
+        first_frame=2 * first,
+        keep_from=2 * (first + count),
+        observation=2 * numbers[:, None],
+        next_observation=2 * numbers[:, None] + 1,
+        action=np.zeros(count, int),
+        reward=numbers.astype(float),
+        discount=np.ones(count),
+        priority=np.array(priorities, float),
+        version=0,
+    )
+
+
+class Player:
+    """Drives a batch of environments through a packer, with no policy."""
+
+    def __init__(self, envs, count, source=0, n_step=3, gamma=0.5, **options):
+        self.envs, self.count = envs, count
+        self.packer = NStepPacker(envs.spec, source, n_step, gamma, **options)
+        self.rng = np.random.default_rng(source)
+        self.first = envs.reset(np.arange(count) + 100 * source)
+        self.packer.begin(self.first)
+        self.steps = []
+
+    def chunk(self, rounds, value=0.0, bootstrap=0.0):
+        for _ in range(rounds):
+            actions = self.rng.integers(self.envs.spec.actions, size=self.count)
+            self.steps.append(self.envs.step(actions))
+            self.packer.add(actions, np.full(self.count, value), self.steps[-1])
+        return self.packer.pack(lambda _: bootstrap, version=0)
+
+
+def through_a_file(state):
+    """A state written as arrays and JSON alone, and read back."""
+    arrays = []
+
+    def put_aside(array):
+        assert isinstance(array, np.ndarray), type(array)
+        arrays.append(array)
+        return {"array": len(arrays) - 1}
+
+    text = json.dumps(state, default=put_aside)
+    with tempfile.TemporaryFile() as file:
+        np.savez(file, *arrays)
+        file.seek(0)
+        saved = np.load(file, allow_pickle=False)
+        return json.loads(
+            text, object_hook=lambda d: saved[f"arr_{d['array']}"] if "array" in d else d
+        )
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def scalars_of(run):
+    events = EventAccumulator(str(run), size_guidance={"scalars": 0}).Reload()
+    return {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+
+
+class Command:
+    """`rollick`, in a session of its own, so that all its descendants can be found."""
+
+    def __init__(self, words, folder, env=None, program=(sys.executable, "-m", "rollick")):
+        self._logs = Path(tempfile.mkdtemp(dir=folder, prefix="output-"))
+        with (self._logs / "out").open("w") as out, (self._logs / "err").open("w") as err:
+            self.process = subprocess.Popen(
+                [*program, *map(str, words)],
+                cwd=folder,
+                env=os.environ | (env or {}),
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+
+    @property
+    def out(self):
+        return (self._logs / "out").read_text()
+
+    @property
+    def err(self):
+        return (self._logs / "err").read_text()
+
+    def ends_with(self, code):
+        assert self.process.wait() == code, self.out + self.err
+        return self
+
+    def wait_for_output(self, text):
+        wait_until(lambda: text in self.out or self.process.poll() is not None)
+        assert text in self.out, self.out + self.err
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                alive = process.status() != psutil.STATUS_ZOMBIE
+                if alive and os.getsid(process.pid) == self.process.pid:
+                    found.append(process)
+        return found
+
+    def kill(self):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
