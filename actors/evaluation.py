@@ -21,7 +21,8 @@ class _Episode:
     observation: Arrays
     reward: float = 0.0
     length: int = 0
-    ended: bool = False
+    over: bool = False
+    capped: bool = False
 
 
 class Evaluator:
@@ -77,13 +78,13 @@ class Evaluator:
                 episodes.append(_Episode(env, env.reset(seeds[[len(episodes)]])))
                 playing.append(episodes[-1])
             self._advance(playing, rng)
-            idle += [episode.env for episode in playing if self._is_over(episode)]
-            playing = [episode for episode in playing if not self._is_over(episode)]
+            idle += [episode.env for episode in playing if episode.over]
+            playing = [episode for episode in playing if not episode.over]
             yield
         return Score(
             returns=[episode.reward for episode in episodes],
             lengths=[episode.length for episode in episodes],
-            capped=sum(not episode.ended for episode in episodes),
+            capped=sum(episode.capped for episode in episodes),
             epsilon=self._config.epsilon,
         )
 
@@ -95,7 +96,6 @@ class Evaluator:
             episode.observation = step.observation
             episode.reward += float(step.reward[0])
             episode.length += 1
-            episode.ended = bool(step.ended[0])
-
-    def _is_over(self, episode: _Episode) -> bool:
-        return episode.ended or episode.length >= self._config.max_episode_steps
+            at_the_cap = episode.length >= self._config.max_episode_steps
+            episode.capped = at_the_cap and not step.terminated[0]
+            episode.over = at_the_cap or bool(step.ended[0])

@@ -87,7 +87,9 @@ class LearnerConfig(Section):
     batch_size: Count = Field(default=128, le=65_536)
     """Transitions in one update."""
     learning_rate: Positive = 1e-3
-    """Adam's step size at the start."""
+    """Adam's step size, before it decays."""
+    ramp_updates: Count = 100
+    """Updates over which the step size first rises from nothing."""
     final_learning_rate_share: Positive = Field(default=0.1, le=1)
     """Share of `learning_rate` that is left, falling linearly, at the end of the budget."""
     adam_epsilon: Positive = 4e-5

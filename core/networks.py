@@ -1,13 +1,13 @@
 """The Q-network, built to fit an environment's observations."""
 
-import math
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from .config import NetworkConfig
-from .types import Arrays, EnvSpec, Field
+from .encoders import FlatEncoder, PictureEncoder
+from .types import Arrays, EnvSpec
 
 Tensors = dict[str, Tensor]
 
@@ -25,67 +25,43 @@ def body_dtype(config: NetworkConfig, spec: EnvSpec, device: torch.device) -> to
     return torch.bfloat16 if wanted else torch.float32
 
 
-class PixelConv(nn.Conv2d):
-    """Reads pixels from 0 to 255 as 0 to 1, by scaling its few weights and not the many pixels."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.conv2d(input, self.weight / 255, self.bias, self.stride)
-
-
-class PictureEncoder(nn.Module):
-    """The convolutions of Mnih et al. 2015."""
-
-    def __init__(self, field: Field) -> None:
-        super().__init__()
-        assert field.stack
-        self.layers = nn.Sequential(
-            PixelConv(field.stack, 32, 8, stride=4),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(32, 64, 4, stride=2),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(64, 64, 3),
-            nn.ReLU(inplace=True),
-        )
-        with torch.no_grad():
-            self.width: int = self.layers(torch.zeros(1, field.stack, *field.shape)).numel()
-        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        features: Tensor = self.layers(pictures)
-        return features.permute(0, 2, 3, 1).flatten(1)  # channels-last, so this copies nothing
-
-
-class FlatEncoder(nn.Identity):
-    def __init__(self, field: Field) -> None:
-        super().__init__()
-        self.width = field.categories or math.prod(field.shape)
-
-
 class QNetwork(nn.Module):
     """A body, in bf16 where that pays, under an fp32 head."""
 
     def __init__(self, spec: EnvSpec, config: NetworkConfig, device: torch.device) -> None:
         super().__init__()
-        self._fields = spec.fields
         self._device = device
         self._dtype = body_dtype(config, spec, device)
         self._dueling = config.dueling
 
-        encoders = [PictureEncoder(f) if f.stack else FlatEncoder(f) for f in spec.fields.values()]
-        width = sum(encoder.width for encoder in encoders)
+        self._encoder_of = {
+            name: PictureEncoder(field) if field.stack else FlatEncoder(field)
+            for name, field in spec.fields.items()
+        }
+        width = sum(encoder.width for encoder in self._encoder_of.values())
         dense: list[nn.Module] = []
         for hidden in config.hidden:
             dense += [nn.Linear(width, hidden), nn.ReLU(inplace=True)]
             width = hidden
-        self.encoders = nn.ModuleList(encoders)
+        self.encoders = nn.ModuleList(self._encoder_of.values())
         self.dense = nn.Sequential(*dense[:-1])
         self.norm = nn.LayerNorm(width) if config.layer_norm else nn.Identity()
         self.head = nn.Linear(width, spec.actions + config.dueling)
+        # Q starts near 0 and without an offset, or the first updates drown the input in biases.
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+        self.head.weight.data *= 0.1
         self.to(device)
+
+    def calibrate(self, observation: Tensors) -> None:
+        """Fit the scaling of the inputs to a typical batch. It is part of the weights."""
+        for name, encoder in self._encoder_of.items():
+            encoder.calibrate(observation[name])
 
     def inputs(self, observation: Tensors) -> list[Tensor]:
         """Raw observations as the body reads them. One result can feed several passes."""
-        return [self._input(observation[name], field) for name, field in self._fields.items()]
+        return [e.read(observation[name], self._dtype) for name, e in self._encoder_of.items()]
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         """Q-values: [batch, actions]."""
@@ -101,10 +77,8 @@ class QNetwork(nn.Module):
         self.dense.to(self._dtype)
         return self.requires_grad_(False)
 
-    @torch.no_grad()
     def copy_from(self, other: Self) -> None:
-        for own, theirs in zip(self.parameters(), other.parameters(), strict=True):
-            own.copy_(theirs)
+        self.load_state_dict(other.state_dict())
 
     def weights(self) -> Arrays:
         """A copy on the host, in fp32."""
@@ -115,14 +89,6 @@ class QNetwork(nn.Module):
 
     def load(self, weights: Arrays) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-    def _input(self, raw: Tensor, field: Field) -> Tensor:
-        if field.stack:
-            # Channels-last, in half the time that `contiguous` takes.
-            return torch.stack(raw.unbind(1), -1).to(self._dtype).permute(0, 3, 1, 2)
-        if field.categories:
-            return nn.functional.one_hot(raw, field.categories).float()
-        return raw.flatten(1).float()
 
 
 def dueling_q(value: Tensor, advantage: Tensor) -> Tensor:

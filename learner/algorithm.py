@@ -27,6 +27,9 @@ class Update(NamedTuple):
 class Algorithm(Protocol):
     updates: int
 
+    def calibrate(self, transitions: Transitions) -> None:
+        """See a run's first sample, before anything is learnt."""
+
     def refresh(self) -> None:
         """Bring the weights that `prepare` reads up to date. Nothing else is running."""
 

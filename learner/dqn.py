@@ -27,12 +27,15 @@ class DQN:
         self.updates = 0
         self.target_syncs = 0
 
+    def calibrate(self, transitions: Transitions) -> None:
+        self.online.calibrate(transitions.observation)
+        self._sync_target()
+
     def refresh(self) -> None:
         if self._selector:
             self._selector.copy_from(self.online)
         if (due := int(self.updates / self._target_period)) > self.target_syncs:
-            self._target.copy_from(self.online)
-            self._target_weights = self._target.weights()
+            self._sync_target()
             self.target_syncs = due
 
     def prepare(self, transitions: Transitions) -> list[Batch]:
@@ -74,3 +77,7 @@ class DQN:
         self._target.load(state["target"])
         self._target_weights = self._target.weights()
         self._optimizer.restore(state["optimizer"])
+
+    def _sync_target(self) -> None:
+        self._target.copy_from(self.online)
+        self._target_weights = self._target.weights()

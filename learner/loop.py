@@ -12,6 +12,7 @@ from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Array, Sample, Snapshot, State
 from .algorithm import Algorithm, Batch
 from .device import to_device
+from .optimizer import learning_rate
 
 
 class _Lesson(NamedTuple):
@@ -50,6 +51,8 @@ class Learner:
         sample = self._source.take(patient=lesson is None)
         with self.tally.busy("learner"):
             if sample is not None:
+                if self._algorithm.updates == 0 and lesson is None:
+                    self._algorithm.calibrate(to_device(sample, self._device))
                 self._algorithm.refresh()
                 if self._helper:
                     self._upcoming = self._helper.submit(self._prepare, sample)
@@ -82,9 +85,10 @@ class Learner:
         return _Lesson(sample.ids.copy(), sample.progress, batches)  # a view would pin the sample
 
     def _learn(self, lesson: _Lesson) -> None:
-        decay = (1 - self._config.final_learning_rate_share) * lesson.progress
-        rate = self._config.learning_rate * (1 - decay)
-        updates = [self._algorithm.update(batch, rate) for batch in lesson.batches]
+        updates = []
+        for batch in lesson.batches:
+            rate = learning_rate(self._config, self._algorithm.updates, lesson.progress)
+            updates.append(self._algorithm.update(batch, rate))
         for name in updates[0].figures:
             total = torch.stack([update.figures[name] for update in updates]).sum()
             if not total.isfinite():

@@ -7,18 +7,25 @@ from ..core.config import LearnerConfig
 from ..core.types import State
 
 
+def learning_rate(config: LearnerConfig, updates: int, progress: float) -> float:
+    # Adam's first steps are all full size, however small the gradient, and would kill many ReLUs.
+    ramp = min(1.0, (updates + 1) / config.ramp_updates)
+    decay = 1 - (1 - config.final_learning_rate_share) * progress
+    return config.learning_rate * ramp * decay
+
+
 class Optimizer:
     def __init__(self, network: nn.Module, config: LearnerConfig) -> None:
         self._parameters = list(network.parameters())
         self._adam = torch.optim.Adam(self._parameters, eps=config.adam_epsilon, fused=True)
         self._max_norm = config.max_gradient_norm
 
-    def step(self, loss: Tensor, learning_rate: float) -> Tensor:
+    def step(self, loss: Tensor, rate: float) -> Tensor:
         """Gives the gradient's norm before clipping."""
         self._adam.zero_grad()
         loss.backward()
         norm = nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
-        self._adam.param_groups[0]["lr"] = learning_rate
+        self._adam.param_groups[0]["lr"] = rate
         self._adam.step()
         return norm
 

@@ -36,6 +36,7 @@ def private_ray(cores: int) -> Iterator[None]:
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # nothing restarts it, so leave promptly
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,  # or Ray would write one to ~/.ray
     }

@@ -45,8 +45,7 @@ def test_an_endless_environment_stops_at_the_default_cap_and_says_so():
 
 def test_always_noop_on_breakout_stops_at_the_cap_and_says_so():
     score = play(env_maker("ALE/Breakout-v5"))
-    assert score.capped == 1
-    assert 26_900 < score.lengths[0] <= 27_000
+    assert (score.lengths, score.capped) == ([27_000], 1)
     assert "stopped at the cap" in str(score)
 
 

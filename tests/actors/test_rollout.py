@@ -78,8 +78,8 @@ def test_a_restored_rollout_starts_new_episodes_from_the_saved_stream():
         rollout, hub = cartpole_rollout(index)
         rollout.restore(through_a_file(original.state()))
         rollout.step()
-        frames.append(hub.offered[0].frames["state"].tobytes())
-    assert frames[0] == frames[1] != played.offered[0].frames["state"].tobytes()
+        frames.append(hub.offered[0].frames["state"][-8:].tobytes())
+    assert frames[0] == frames[1] != played.offered[0].frames["state"][-8:].tobytes()
 
 
 def test_the_training_score_is_a_whole_unclipped_game():

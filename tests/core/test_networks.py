@@ -22,13 +22,24 @@ def test_the_tuned_path_computes_the_plain_2015_network():
     observation, network = screens(), QNetwork(ATARI, config, CPU)
     assert sum(p.numel() for p in network.parameters()) == 1_686_180
 
-    x = observation["screen"] / 255
-    for conv, stride in zip(network.encoders[0].layers[::2], (4, 2, 1), strict=True):
+    x, encoder = observation["screen"] / 256, network.encoders[0]
+    for conv, stride in zip([encoder.first, *encoder.rest[1::2]], (4, 2, 1), strict=True):
         x = nn.functional.conv2d(x, conv.weight.contiguous(), conv.bias, stride).relu()
     expected = network.head(network.dense(x.movedim(1, -1).flatten(1)).relu())
     inputs = network.inputs(observation)
     assert inputs[0].is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(network(inputs), expected)
+
+
+def test_calibration_takes_out_the_background_and_travels_with_the_weights():
+    screen = torch.full((2, 4, 84, 84), 100, dtype=torch.uint8)
+    screen[0, :, :42], screen[1, :, :42] = 76, 124  # half of it varies: a deviation of 17
+    network, actor = (QNetwork(ATARI, NetworkConfig(), CPU) for _ in range(2))
+    network.calibrate({"screen": screen})
+    actor.frozen().load(network.weights())
+    (seen,) = actor.inputs({"screen": screen})
+    assert seen[:, 0, [0, 83], 0].tolist() == [[-24, 0], [24, 0]]
+    assert actor.encoders[0].gain.item() == 1 / 16
 
 
 def test_bf16_keeps_an_fp32_head_and_agrees_with_fp32():

@@ -6,11 +6,13 @@ import torch
 
 from rollick.cluster.local import WeightBoard
 from rollick.core.budget import Budget
+from rollick.core.config import LearnerConfig
 from rollick.core.errors import NotFiniteError
 from rollick.core.types import EnvSpec, Field, Sample
 from rollick.learner.device import to_device
 from rollick.learner.dqn import DQN
 from rollick.learner.loop import Learner
+from rollick.learner.optimizer import learning_rate
 from rollick.replay.service import Replay
 
 from helpers import NUMBER_SPEC, config_for, numbered_chunk, through_a_file
@@ -71,6 +73,12 @@ def test_an_update_against_values_worked_out_on_paper(double, errors):
     assert update.figures["loss"].item() == huber
 
 
+def test_the_learning_rate_ramps_up_and_then_decays_to_a_share():
+    config = LearnerConfig(learning_rate=2, ramp_updates=4, final_learning_rate_share=0.25)
+    moments = [(0, 0), (3, 0), (50, 0.5), (99, 1)]
+    assert [learning_rate(config, *moment) for moment in moments] == [0.5, 2, 1.25, 0.5]
+
+
 def test_gradients_are_clipped():
     dqn = DQN(config_for("cartpole", "learner.max_gradient_norm=0.01"), NUMBER_SPEC, CPU)
     update = learn(dqn, sample_of({"state": np.ones((2, 1), np.float32)}, reward=[50, 50]))
@@ -112,6 +120,7 @@ def test_a_restored_learner_makes_the_same_update():
     screens = np.random.default_rng(0).integers(256, size=(4, 4, 40, 40), dtype=np.uint8)
     sample = sample_of({"screen": screens}, reward=[1, 0, 0, 1])
     original, restored = (DQN(config_for("breakout", f"seed={s}"), spec, CPU) for s in (0, 1))
+    original.calibrate(to_device(sample, CPU))
     learn(original, sample)
     restored.restore(through_a_file(original.state()))
     for dqn in (original, restored):

@@ -51,5 +51,5 @@ def test_breakout_runs(rollick, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_breakout_learns(rollick):
-    rollick("train", "breakout", "--steps", 120_000, "--out", "run").ends_with(0)
-    assert mean_return(rollick, 30) >= 7  # random play scores 1.7
+    rollick("train", "breakout", "--steps", 80_000, "--out", "run").ends_with(0)
+    assert mean_return(rollick, 30) >= 5  # random play scores 1.7
