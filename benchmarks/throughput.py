@@ -25,7 +25,7 @@ CAPACITY = 100_000
 WARMUP_STEPS = 1_000
 TARGET_PERIOD_STEPS = 8_000
 EPSILON = 0.01
-TIMED_FROM_STEP = 1_600  # so that every queue is full and every kernel has run
+TIMED_FROM_STEP = 2_000  # so that every queue is full and every kernel has run
 
 
 class Result(NamedTuple):

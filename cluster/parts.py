@@ -29,7 +29,7 @@ def build_learner(plan: Plan, source: BatchSource, weights: WeightSink) -> Learn
     look_ahead = plan.learner_threads > 1
     torch.set_num_threads((plan.learner_threads + 1) // 2)  # for each of the learner's two halves
     algorithm = DQN(config, plan.spec, device)
-    return Learner(config.learner, algorithm, device, source, weights, look_ahead)
+    return Learner(config, algorithm, device, source, weights, look_ahead)
 
 
 def build_evaluator(plan: Plan) -> Evaluator:

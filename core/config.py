@@ -100,10 +100,10 @@ class LearnerConfig(Section):
     """Whether the online network picks the action that the target network values."""
     target_period_steps: Count = 500
     """Steps between copies of the online network to the target network."""
-    broadcast_period_updates: Count = 16
-    """Updates between snapshots for the actors."""
-    prefetch_batches: Count = Field(default=16, le=1_024)
-    """The most batches that are fetched, and given their targets, at once."""
+    broadcast_period_steps: Count = 128
+    """Steps between snapshots for the actors."""
+    prefetch_samples: Count = Field(default=2_048, le=65_536)
+    """Samples that are fetched, and given their targets, at once: at least one batch."""
     device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
     """`auto` is CUDA where there is a GPU."""
     threads: Count | None = Field(default=None, le=1_024)
@@ -177,15 +177,14 @@ class Config(Section):
         """In one round, each of an actor's environments takes a step."""
         return math.ceil(self.actors.chunk_steps / self.envs_per_actor)
 
-    @property
-    def target_period_updates(self) -> float:
-        samples = self.learner.target_period_steps * self.replay.samples_per_step
-        return samples / self.learner.batch_size
+    def updates_in(self, steps: int) -> float:
+        return steps * self.replay.samples_per_step / self.learner.batch_size
 
     @property
     def batches_per_fetch(self) -> int:
         """The batches of a fetch share one target network, so they must fit within its period."""
-        return max(1, min(self.learner.prefetch_batches, int(self.target_period_updates)))
+        wanted = self.learner.prefetch_samples // self.learner.batch_size
+        return max(1, min(wanted, int(self.updates_in(self.learner.target_period_steps))))
 
     def changed(self, section: str, **settings: Any) -> Self:
         update = getattr(self, section).model_copy(update=settings)

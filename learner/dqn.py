@@ -16,7 +16,7 @@ from .optimizer import Optimizer
 class DQN:
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._batch_size = config.learner.batch_size
-        self._target_period = config.target_period_updates
+        self._target_period = config.updates_in(config.learner.target_period_steps)
         torch.manual_seed(config.seed)
         self.online = QNetwork(spec, config.network, device)
         self._target = copy.deepcopy(self.online).frozen()

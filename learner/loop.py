@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..core.config import LearnerConfig
+from ..core.config import Config
 from ..core.errors import NotFiniteError
 from ..core.metrics import Tally
 from ..core.protocols import BatchSource, WeightSink
@@ -29,14 +29,15 @@ class Learner:
 
     def __init__(
         self,
-        config: LearnerConfig,
+        config: Config,
         algorithm: Algorithm,
         device: torch.device,
         source: BatchSource,
         weights: WeightSink,
         look_ahead: bool = False,
     ) -> None:
-        self._config, self._algorithm, self._device = config, algorithm, device
+        self._config, self._algorithm, self._device = config.learner, algorithm, device
+        self._broadcast_period = config.updates_in(config.learner.broadcast_period_steps)
         self._source, self._weights = source, weights
         self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self._upcoming: Future[_Lesson] | None = None
@@ -103,4 +104,4 @@ class Learner:
 
     def _broadcast(self) -> None:
         self._weights.publish(self.snapshot())
-        self._next_broadcast = self._algorithm.updates + self._config.broadcast_period_updates
+        self._next_broadcast = self._algorithm.updates + self._broadcast_period

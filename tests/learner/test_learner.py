@@ -47,7 +47,7 @@ class Rig:
         config = config_for("cartpole", "replay.warmup_steps=10", *overrides)
         self.replay, self.board = Replay(config, NUMBER_SPEC, Budget(10**4, None, 0)), WeightBoard()
         self.dqn = DQN(config, NUMBER_SPEC, CPU)
-        self.learner = Learner(config.learner, self.dqn, CPU, self.replay, self.board, look_ahead)
+        self.learner = Learner(config, self.dqn, CPU, self.replay, self.board, look_ahead)
 
     def train(self, steps, chunk=10):
         with closing(self.learner):
@@ -95,7 +95,7 @@ def test_the_target_period_is_in_steps():
 
 @pytest.mark.parametrize("look_ahead", [False, True])
 def test_every_sample_is_learnt_and_broadcast_and_returns_a_priority(look_ahead):
-    rig = Rig("learner.broadcast_period_updates=1", look_ahead=look_ahead).train(600, chunk=300)
+    rig = Rig("learner.broadcast_period_steps=1", look_ahead=look_ahead).train(600, chunk=300)
     snapshot = rig.board.newest()
     assert snapshot.version == rig.replay.status().samples / 128 == 73
     assert snapshot.online.keys() == snapshot.target.keys()

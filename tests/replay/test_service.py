@@ -32,7 +32,7 @@ def test_one_side_can_always_go_on(seed):
     replay = replay_with(
         f"replay.samples_per_step={10 ** rng.uniform(-2, 2):f}",
         f"learner.batch_size={rng.integers(1, 512)}",
-        f"learner.prefetch_batches={rng.integers(1, 4)}",
+        f"learner.prefetch_samples={rng.integers(1, 1000)}",
         f"actors.chunk_steps={chunk}",
     )
     for _ in range(200):
