@@ -16,8 +16,8 @@ class Exploration:
 
     def __init__(self, config: ExplorationConfig, actor: int, actors: int, envs: int) -> None:
         self._rungs = epsilon_ladder(config, actors * envs)[actor::actors]
-        self._decay_share = config.decay_share
+        self._start, self._decay_share = config.start, config.decay_share
 
     def epsilons(self, progress: float) -> Array:
         left = 1 - progress / self._decay_share if progress < self._decay_share else 0.0
-        return np.asarray(self._rungs + left * (1 - self._rungs))
+        return np.asarray(self._rungs + left * (self._start - self._rungs))

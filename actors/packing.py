@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..core.returns import n_step_windows
-from ..core.types import BLANK, Array, Arrays, Chunk, EnvSpec, EnvStep, concatenate, select
+from ..core.types import BLANK, Array, Arrays, Chunk, EnvSpec, EnvStep, concatenate, select, stack
+from .shaping import Shaping
 
 
 class NStepPacker:
@@ -15,13 +16,11 @@ class NStepPacker:
         self,
         spec: EnvSpec,
         source: int,
-        n_step: int,
-        gamma: float,
-        clip_rewards: bool = False,
-        cut_at_life_loss: bool = False,
+        shaping: Shaping,
+        bootstrap: Callable[[Arrays], Array] | None,
     ) -> None:
-        self._spec, self._source, self._n_step, self._gamma = spec, source, n_step, gamma
-        self._clip_rewards, self._cut_at_life_loss = clip_rewards, cut_at_life_loss
+        """`bootstrap` values observations, for first priorities. Without it, all are equal."""
+        self._spec, self._source, self._shaping, self._bootstrap = spec, source, shaping, bootstrap
         self._stacks: Array = np.empty((0, spec.stack), np.int64)  # each environment's view now
         self._rounds: list[Arrays] = []
         self._reached: list[Arrays] = []
@@ -33,9 +32,7 @@ class NStepPacker:
         self._stacks = self._first_stacks(observation)
 
     def add(self, action: Array, value: Array, step: EnvStep) -> None:
-        """`value` is what the policy expected of `action`."""
         next_stacks = np.column_stack([self._stacks[:, 1:], self._number(step.reached)])
-        terminal = step.terminated | (step.life_lost & self._cut_at_life_loss)
         self._reached.append(step.reached)
         self._rounds.append(
             {
@@ -43,9 +40,7 @@ class NStepPacker:
                 "next_observation": next_stacks,
                 "action": action,
                 "value": value,
-                "reward": step.reward.clip(-1, 1) if self._clip_rewards else step.reward,
-                "discount": np.where(terminal, 0.0, self._gamma),
-                "ends": terminal | step.truncated,
+                **self._shaping.columns(step),
                 "sent": np.zeros(len(action), bool),
             }
         )
@@ -53,14 +48,19 @@ class NStepPacker:
         if (ended := step.ended).any():
             self._stacks[ended] = self._first_stacks(select(step.observation, ended))
 
-    def pack(self, bootstrap: Callable[[Arrays], Array], version: int) -> Chunk:
+    def pack(self, version: int) -> Chunk:
         """Every transition completed since the last chunk, with its TD error as its priority."""
-        steps = _stack(self._rounds)
-        windows = n_step_windows(steps["reward"], steps["discount"], steps["ends"], self._n_step)
+        steps = stack(self._rounds)
+        windows = n_step_windows(
+            steps["reward"], steps["discount"], steps["ends"], self._shaping.n_step
+        )
         first = np.nonzero(windows.complete & ~steps["sent"])
         last = (windows.last[first], first[1])
         reward, discount = windows.reward[first], windows.discount[first]
-        target = reward + discount * bootstrap(select(_stack(self._reached), last))
+        priority = np.ones(len(reward))
+        if self._bootstrap:
+            target = reward + discount * self._bootstrap(select(stack(self._reached), last))
+            priority = np.abs(target - steps["value"][first])
 
         for played, complete in zip(self._rounds, windows.complete, strict=True):
             played["sent"] = complete
@@ -78,7 +78,7 @@ class NStepPacker:
             action=steps["action"][first],
             reward=reward,
             discount=discount,
-            priority=np.abs(target - steps["value"][first]),
+            priority=priority,
             version=version,
         )
         self._unsent_frames, self._frames_sent = [], self._frames_numbered
@@ -98,7 +98,3 @@ class NStepPacker:
         first = self._frames_numbered
         self._frames_numbered += len(next(iter(frames.values())))
         return np.arange(first, self._frames_numbered)
-
-
-def _stack(rounds: list[Arrays]) -> Arrays:
-    return {name: np.stack([played[name] for played in rounds]) for name in rounds[0]}

@@ -1,4 +1,4 @@
-"""Scores a run's policy in this process."""
+"""Loads and scores a run's policy in this process."""
 
 from contextlib import closing
 from functools import partial
@@ -6,20 +6,31 @@ from functools import partial
 import torch
 
 from ..actors.evaluation import Evaluator
-from ..actors.q_policy import QPolicy
+from ..actors.policies import make_policy
+from ..core.algorithms import RLLIB
+from ..core.errors import RefusedError
+from ..core.protocols import Policy
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
 from ..envs.factory import make_envs, probe
 
 
-def score_run(run: RunFolder, policy: PolicyName, episodes: int, seed: int) -> Score:
-    """On seeds that neither training nor the choice of the best policy used."""
-    config, snapshot = run.config(), run.load_policy(policy)
+def load_player(run: RunFolder, name: PolicyName) -> Policy:
+    config = run.config()
+    if config.family is RLLIB:
+        raise RefusedError(f"{run.path} is RLlib's run; its score is in its summary.json")
     torch.set_num_threads(1)  # the batches are too small to share out
-    player = QPolicy(probe(config.env), config.network)
+    policy = make_policy(config, probe(config.env), training=False)
+    policy.load(run.load_policy(name))
+    return policy
+
+
+def score_run(run: RunFolder, name: PolicyName, episodes: int, seed: int) -> Score:
+    """On seeds that neither training nor the choice of the best policy used."""
+    config, player = run.config(), load_player(run, name)
     with closing(Evaluator(config.eval, partial(make_envs, config.env, 1), player)) as evaluator:
-        evaluator.start(Trial(snapshot, episodes, seed, Purpose.REPORTING))
+        evaluator.start(Trial(run.load_policy(name), episodes, seed, Purpose.REPORTING))
         while (score := evaluator.score()) is None:
             evaluator.step()
     return score

@@ -128,10 +128,10 @@ def _rllib_dqn(results: Path) -> Any:
     import gymnasium
     import torch
     from ray import tune
-    from ray.rllib.algorithms import algorithm
     from ray.rllib.algorithms.dqn import DQNConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
     from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
+    from ray.tune.trainable import trainable
 
     def breakout(_: Any) -> Any:
         game = gymnasium.make("ale_py:ALE/Breakout-v5", frameskip=1, repeat_action_probability=0.0)
@@ -139,7 +139,7 @@ def _rllib_dqn(results: Path) -> Any:
 
     tune.register_env("breakout", breakout)
     torch.set_num_threads(usable_cores())
-    algorithm.DEFAULT_STORAGE_PATH = str(results)
+    trainable.DEFAULT_STORAGE_PATH = str(results)
     network = DefaultModelConfig(
         conv_filters=[[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]],
         head_fcnet_hiddens=[512],

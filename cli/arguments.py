@@ -1,7 +1,16 @@
-"""Argument types that several commands share."""
+"""Arguments that several commands share."""
 
 import argparse
 from collections.abc import Callable
+
+SEED = (0, 2**64 - 1)
+BUDGET_FLAGS = {
+    "steps": ("steps", "N", "budget in agent steps, summed over actors"),
+    "minutes": ("minutes", "M", "budget in minutes"),
+}
+
+SettingFlags = dict[str, tuple[str, str, str]]
+"""By flag: the setting that it stands for, its placeholder and its help."""
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -11,3 +20,13 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, flags: SettingFlags) -> None:
+    for flag, (_, metavar, text) in flags.items():
+        parser.add_argument(f"--{flag}", metavar=metavar, help=text)
+
+
+def as_overrides(arguments: argparse.Namespace, flags: SettingFlags) -> list[str]:
+    given = {setting: getattr(arguments, flag) for flag, (setting, _, _) in flags.items()}
+    return [f"{setting}={value}" for setting, value in given.items() if value is not None]

@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from .arguments import whole_number
+from .arguments import SEED, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--episodes", metavar="N", type=whole_number(1, 10**6), default=30, help="default: 30"
     )
     parser.add_argument(
-        "--seed", metavar="N", type=whole_number(0, 2**64 - 1), default=0, help="default: 0"
+        "--seed", metavar="N", type=whole_number(*SEED), default=0, help="default: 0"
     )
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 

@@ -4,17 +4,18 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from .. import __version__
 from ..core.errors import RefusedError
-from . import evaluate, train
+from . import compare, evaluate, play, train
 
-_COMMANDS = {"train": train, "eval": evaluate}
+_COMMANDS = {"train": train, "eval": evaluate, "play": play, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser("rollick", description="Train and score RL agents.")
+    parser = argparse.ArgumentParser("rollick", description="Train, score and compare RL agents.")
     parser.add_argument("--version", action="version", version=f"rollick {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
@@ -27,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
     else:
         arguments = parser.parse_args(words)
+    sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
     try:
         return int(arguments.command(arguments))
     except RefusedError as error:

@@ -5,12 +5,16 @@ import time
 from pathlib import Path
 
 from ..core.presets import PRESETS
+from .arguments import BUDGET_FLAGS, add_setting_flags, as_overrides
 
 _FLAGS = {
-    "algo": ("algo", "A", "the algorithm (default: apex)"),
+    "algo": (
+        "algo",
+        "A",
+        "apex (default), dqn, dueling-dqn, q-learning, reinforce or actor-critic",
+    ),
     "seed": ("seed", "N", "seeds the whole run (default: 0)"),
-    "steps": ("steps", "N", "budget in agent steps, summed over actors"),
-    "minutes": ("minutes", "M", "budget in minutes from now"),
+    **BUDGET_FLAGS,
     "actors": ("actors.count", "N", "rollout actors (default: fitted to the cores)"),
 }
 
@@ -22,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as replay.capacity=1e6"
     )
-    for flag, (_, metavar, text) in _FLAGS.items():
-        parser.add_argument(f"--{flag}", metavar=metavar, help=text)
+    add_setting_flags(parser, _FLAGS)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--local", action="store_true", help="run in one process, without Ray")
     where.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
@@ -34,11 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     started = time.time()
     from ..core.loading import load_request, parse_overrides
 
-    flags = [
-        f"{setting}={value}"
-        for flag, (setting, _, _) in _FLAGS.items()
-        if (value := getattr(arguments, flag)) is not None
-    ]
+    flags = as_overrides(arguments, _FLAGS)
     request = load_request(arguments.target, parse_overrides(arguments.overrides + flags))
     from ..cluster.training import train
 

@@ -22,6 +22,7 @@ class Charts:
             "learner": 1,
             "evaluator": 1,
         }
+        self._episodes = 0
         self._since = time.monotonic()
         self._before = ReplayStatus(0, 0, 0, 0.0, False)
 
@@ -36,12 +37,16 @@ class Charts:
         """`tally` holds all that was gathered since the last call. Gives what was written."""
         seconds = self.seconds_since_written
         scalars = tally.means()
-        scalars.pop("learner/updates", None)
+        for counter in ("learner/updates", "learner/samples"):
+            scalars.pop(counter, None)
+        self._episodes += tally.counts["score/train"]
+        scalars["actors/episodes"] = self._episodes
         scalars["speed/steps_per_second"] = (status.env_steps - self._before.env_steps) / seconds
         scalars["speed/samples_per_second"] = (status.samples - self._before.samples) / seconds
-        scalars["replay/size"] = status.size
-        if (paying := status.env_steps - self._config.replay.warmup_steps) > 0:
-            scalars["replay/samples_per_step"] = status.samples / paying
+        if self._config.family.uses_replay:
+            scalars["replay/size"] = status.size
+            if (paying := status.env_steps - self._config.replay.warmup_steps) > 0:
+                scalars["replay/samples_per_step"] = status.samples / paying
         for part, count in self._head_counts.items():
             scalars[f"waiting/{part}"] = max(0, 1 - tally.busy_seconds[part] / count / seconds)
         self.write(status.env_steps, scalars)
@@ -50,6 +55,13 @@ class Charts:
 
     def write(self, env_steps: int, scalars: dict[str, float]) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(env_steps, values)
+
+    def write_pictures(self, env_steps: int, pictures: dict[str, bytes]) -> None:
+        images = {tag: Summary.Image(encoded_image_string=data) for tag, data in pictures.items()}
+        self._write(env_steps, [Summary.Value(tag=tag, image=x) for tag, x in images.items()])
+
+    def _write(self, env_steps: int, values: list[Summary.Value]) -> None:
         event = Event(wall_time=time.time(), step=env_steps, summary=Summary(value=values))
         self._writer.add_event(event)
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from ..core.loading import Request
 from ..core.metrics import Tally
 from ..core.scores import Score, Trial
-from ..core.types import EnvSpec, Snapshot
+from ..core.types import EnvSpec, ReplayStatus, Snapshot
 from ..learner.device import choose_device
-from ..replay.service import Replay
+from ..replay.factory import make_store
 from . import parts
 from .allocator import reuse_freed_memory
 from .hardware import available_memory, usable_cores
@@ -19,12 +19,16 @@ from .wiring import Report
 _EVALUATION_SLICE_SECONDS = 0.25
 
 
-@contextmanager
-def local_wiring(request: Request, spec: EnvSpec, started: float) -> Iterator["LocalWiring"]:
+def local_plan(request: Request, spec: EnvSpec, started: float) -> Plan:
     gpu = choose_device(request.config.learner.device).type == "cuda"
     hardware = Hardware(usable_cores(), usable_cores(), available_memory(), gpu)
+    return make_plan(request, spec, started, hardware, on_ray=False)
+
+
+@contextmanager
+def local_wiring(request: Request, spec: EnvSpec, started: float) -> Iterator["LocalWiring"]:
     with ExitStack() as cleanup:
-        yield LocalWiring(make_plan(request, spec, started, hardware, on_ray=False), cleanup)
+        yield LocalWiring(local_plan(request, spec, started), cleanup)
 
 
 class WeightBoard:
@@ -47,10 +51,11 @@ class LocalWiring:
     def start(self) -> str:
         plan, own = self.plan, self._cleanup.enter_context
         reuse_freed_memory()
-        self._replay = Replay(plan.config, plan.spec, plan.budget)
+        self._replay = make_store(plan.config, plan.spec, plan.budget)
         self._learner = own(closing(parts.build_learner(plan, self._replay, self._board)))
+        threads = plan.learner_threads  # the learner rests while the emulator runs
         self._rollouts = [
-            own(closing(parts.build_rollout(plan, i, self._replay, self._board, usable_cores())))
+            own(closing(parts.build_rollout(plan, i, self._replay, self._board, threads)))
             for i in range(plan.config.actor_count)
         ]
         self._evaluator = own(closing(parts.build_evaluator(plan)))
@@ -62,13 +67,12 @@ class LocalWiring:
         score = None
         if self._evaluating:  # training pauses, so the clock has no say in what is learnt
             score = self._evaluate_a_while()
-        elif self._training and not self._learner.step():
-            self._rollouts[self._turn % len(self._rollouts)].step()
-            self._turn += 1
+        elif self._training:
+            self._train_a_moment()
         tally = Tally()
         for gathered in self._tallies:
             tally.merge(gathered.drain())
-        return Report(self._replay.status(), tally, score)
+        return Report(self._status(), tally, score)
 
     def published(self) -> Snapshot:
         return self._board.newest()
@@ -79,7 +83,18 @@ class LocalWiring:
 
     def stop_training(self) -> Snapshot:
         self._training = False
+        return self._final_weights()
+
+    def _final_weights(self) -> Snapshot:
         return self._learner.snapshot()
+
+    def _train_a_moment(self) -> None:
+        if not self._learner.step():
+            self._rollouts[self._turn % len(self._rollouts)].step()
+            self._turn += 1
+
+    def _status(self) -> ReplayStatus:
+        return self._replay.status()
 
     def _evaluate_a_while(self) -> Score | None:
         deadline = time.monotonic() + _EVALUATION_SLICE_SECONDS

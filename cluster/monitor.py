@@ -14,7 +14,8 @@ from .display import Display
 from .wiring import Report
 
 _INTERVAL_SECONDS = 2.0
-_INTERVALS_SMOOTHED = 5
+_INTERVAL_SHARE = 0.005  # of the budget, so that a run of a few seconds has a curve too
+_INTERVALS_SMOOTHED = 10
 
 
 class Monitor:
@@ -25,7 +26,9 @@ class Monitor:
         self._scores: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
         self._began = time.monotonic()
         self.status = ReplayStatus(0, 0, 0, 0.0, False)
+        self._flushed_at = 0.0
         self.updates = 0
+        self.samples = 0
         self.training_seconds = 0.0
 
     def start_clock(self) -> None:
@@ -36,9 +39,11 @@ class Monitor:
     def record(self, report: Report) -> None:
         self.status = report.status
         self.updates += int(report.tally.sums.get("learner/updates", 0))
+        self.samples += int(report.tally.sums.get("learner/samples", 0))
         self.training_seconds = time.monotonic() - self._began
         self._tally.merge(report.tally)
-        if self._charts.seconds_since_written >= _INTERVAL_SECONDS:
+        moved_on = self.status.progress - self._flushed_at >= _INTERVAL_SHARE
+        if moved_on or self._charts.seconds_since_written >= _INTERVAL_SECONDS:
             self.flush()
 
     def record_score(self, score: Score, env_steps: int) -> None:
@@ -46,7 +51,14 @@ class Monitor:
         self._charts.write(env_steps, {"score/eval": score.mean, "episode_length/eval": length})
         self._display.log(f"Evaluation at {env_steps:,} steps: {score}")
 
+    def record_pictures(self, score: Score) -> None:
+        if score.filming_error:
+            self._display.say(f"No clip for TensorBoard: rendering raised {score.filming_error}")
+        if score.pictures:
+            self._charts.write_pictures(self.status.env_steps, score.pictures)
+
     def flush(self) -> None:
+        self._flushed_at = self.status.progress
         scalars = self._charts.write_interval(self.status, self._tally.drain())
         self._speeds.append(scalars["speed/steps_per_second"])
         if "score/train" in scalars:

@@ -5,12 +5,13 @@ from functools import partial
 import torch
 
 from ..actors.evaluation import Evaluator
-from ..actors.q_policy import QPolicy
+from ..actors.filming import illustrations
+from ..actors.policies import make_policy
 from ..actors.rollout import Rollout
-from ..core.protocols import BatchSource, ExperienceSink, WeightSink, WeightSource
+from ..core.protocols import BatchSource, ExperienceSink, Policy, WeightSink, WeightSource
 from ..envs.factory import make_envs
 from ..learner.device import choose_device
-from ..learner.dqn import DQN
+from ..learner.factory import make_algorithm
 from ..learner.loop import Learner
 from .planning import Plan
 
@@ -18,21 +19,23 @@ from .planning import Plan
 def build_rollout(
     plan: Plan, index: int, sink: ExperienceSink, weights: WeightSource, threads: int = 1
 ) -> Rollout:
-    config = plan.config
-    envs = make_envs(config.env, config.envs_per_actor, threads)
-    return Rollout(config, index, envs, QPolicy(plan.spec, config.network), sink, weights)
+    config, spec = plan.config, plan.spec
+    make = partial(make_envs, config.env, threads=threads)
+    policy = make_policy(config, spec, training=True)
+    return Rollout(config, spec, index, make, policy, sink, weights)
 
 
 def build_learner(plan: Plan, source: BatchSource, weights: WeightSink) -> Learner:
-    config = plan.config
+    config, threads = plan.config, plan.learner_threads
     device = choose_device(config.learner.device)
-    look_ahead = plan.learner_threads > 1
-    torch.set_num_threads((plan.learner_threads + 1) // 2)  # for each of the learner's two halves
-    algorithm = DQN(config, plan.spec, device)
+    look_ahead = threads > 1 and config.family.uses_replay
+    torch.set_num_threads((threads + 1) // 2 if look_ahead else threads)  # each half has its own
+    algorithm = make_algorithm(config, plan.spec, device)
     return Learner(config, algorithm, device, source, weights, look_ahead)
 
 
-def build_evaluator(plan: Plan) -> Evaluator:
+def build_evaluator(plan: Plan, policy: Policy | None = None) -> Evaluator:
     config = plan.config
+    policy = policy or make_policy(config, plan.spec, training=False)
     make_env = partial(make_envs, config.env, 1)
-    return Evaluator(config.eval, make_env, QPolicy(plan.spec, config.network))
+    return Evaluator(config.eval, make_env, policy, partial(illustrations, config))

@@ -1,5 +1,6 @@
 """Fits a request to the hardware, or refuses it."""
 
+import math
 import sys
 from dataclasses import dataclass
 
@@ -59,7 +60,7 @@ def make_plan(
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
     config, notices = _fit_replay(config, spec, room, request.chosen)
-    if config.steps is not None and config.steps <= config.replay.warmup_steps:
+    if config.family.uses_replay and (config.steps or math.inf) <= config.replay.warmup_steps:
         notices.append(
             f"Nothing will be learnt: the {config.steps:,} steps all fall within "
             f"replay.warmup_steps ({config.replay.warmup_steps:,})."
@@ -88,7 +89,7 @@ def _fit_replay(
     config: Config, spec: EnvSpec, available: int, chosen: frozenset[str]
 ) -> tuple[Config, list[str]]:
     needed = replay_bytes(config, spec)
-    if needed <= available:
+    if needed <= max(0, available):
         return config, []
     capacity = largest_capacity(config, spec, available)
     shortfall = (

@@ -1,6 +1,7 @@
 """Watches a run: schedules evaluation, keeps its policies, and decides when it ends."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from ..actors.selection import Selector
@@ -22,11 +23,13 @@ class Supervisor:
         self._selector = Selector(self._config)
         self._next_save = 0.0
         self._last_version = 0
+        self._clips = 0
         self._stop_reason = "error"  # until the run shows otherwise
         self.score: Score | None = None
         """The best policy's, on seeds that had no part in choosing it."""
 
     def train(self) -> None:
+        self._run.save_stage(0, self._wiring.published())
         self._monitor.start_clock()
         while (reason := self._reason_to_stop()) is None:
             if self._selector.is_due(self._monitor.status.env_steps):
@@ -42,6 +45,7 @@ class Supervisor:
         self._save_last(final)
         self._monitor.record(self._wiring.advance())
         self._monitor.flush()
+        self._run.save_stage(self._monitor.status.env_steps, final)
         self._score_the_best(final)
         self._stop_reason = "interrupted" if self._stop.signal else reason
 
@@ -52,7 +56,7 @@ class Supervisor:
             "stop_reason": self._stop_reason,
             "env_steps": status.env_steps,
             "updates": updates,
-            "samples": updates * self._config.learner.batch_size,
+            "samples": self._monitor.samples,
             "replay_size": status.size,
             "wall_seconds": round(self._budget.elapsed_seconds, 2),
             "training_seconds": round(self._monitor.training_seconds, 2),
@@ -62,7 +66,7 @@ class Supervisor:
 
     def _reason_to_stop(self) -> str | None:
         status = self._monitor.status
-        all_learnt = self._monitor.updates * self._config.learner.batch_size >= status.samples
+        all_learnt = self._monitor.samples >= status.samples
         if self._stop.signal:
             return "interrupted"
         if self._selector.solved:
@@ -80,13 +84,14 @@ class Supervisor:
                 self._judge(score)
         if self._stop.signal:
             return
-        episodes = self._config.eval.episodes
-        self._wiring.evaluate(
-            Trial(selector.best or final, episodes, self._config.seed, Purpose.REPORTING)
-        )
+        settings, seed = self._config.eval, self._config.seed
+        trial = Trial(selector.best or final, settings.final_episodes, seed, Purpose.REPORTING)
+        self._wiring.evaluate(replace(trial, pictures=settings.clips > 0))
         self.score = self._await_score()
-        if self.score and selector.best is None:
-            self._monitor.record_score(self.score, self._monitor.status.env_steps)
+        if self.score:
+            self._monitor.record_pictures(self.score)
+            if selector.best is None:
+                self._monitor.record_score(self.score, self._monitor.status.env_steps)
 
     def _await_score(self) -> Score | None:
         while not self._stop.signal:
@@ -95,12 +100,16 @@ class Supervisor:
         return None
 
     def _begin_trial(self, snapshot: Snapshot, confirm: bool = True) -> None:
-        self._wiring.evaluate(
-            self._selector.begin(snapshot, self._monitor.status.env_steps, confirm)
-        )
+        status = self._monitor.status
+        clips_due = min(int(status.progress * self._config.eval.clips), self._config.eval.clips - 1)
+        trial = self._selector.begin(snapshot, status.env_steps, confirm)
+        self._wiring.evaluate(replace(trial, pictures=clips_due > self._clips))
+        self._clips = max(self._clips, clips_due)
+        self._run.save_stage(status.env_steps, snapshot)
 
     def _judge(self, score: Score) -> None:
         selector, previous = self._selector, self._selector.best
+        self._monitor.record_pictures(score)
         if longer_trial := selector.record(score):
             self._wiring.evaluate(longer_trial)
             return

@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..core.algorithms import RLLIB, TABULAR
+from ..core.config import Config
 from ..core.loading import Request
 from ..core.run_folder import RunFolder, check_usable
 from ..core.scores import Score
+from ..core.tables import StateIndex
+from ..core.types import EnvSpec
 from ..envs.factory import probe
 from .charts import Charts
 from .display import Display, clock
@@ -62,11 +66,23 @@ def train(
     return Outcome(run.path, summary, stop.signal)
 
 
+def checked_spec(config: Config) -> EnvSpec:
+    """Refuses an environment that cannot be made, or that the algorithm cannot learn."""
+    spec = probe(config.env)
+    if config.family is TABULAR:
+        StateIndex(spec, config.table)
+    return spec
+
+
 def _wire(
     request: Request, local: bool, address: str | None, started: float
 ) -> AbstractContextManager[Wiring]:
     # Each wiring is imported when chosen: one needs no Ray, and the other no torch in this process.
-    spec = probe(request.config.env)
+    spec = checked_spec(request.config)
+    if request.config.family is RLLIB:
+        from .on_ray.rllib import rllib_wiring
+
+        return rllib_wiring(request, spec, started)
     if local:
         from .local import local_wiring
 

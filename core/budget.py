@@ -20,6 +20,9 @@ class Budget:
         """The share of `minutes` that has passed: 0 if there is no such budget."""
         return min(1.0, self.elapsed_seconds / (60 * self.minutes)) if self.minutes else 0.0
 
+    def steps_left(self, env_steps: int) -> int | None:
+        return None if self.steps is None else max(0, self.steps - env_steps)
+
     def progress(self, env_steps: int) -> float:
         """From 0 to 1: by steps where there is a step budget, else by the clock."""
         return min(1.0, env_steps / self.steps) if self.steps else self.time_share

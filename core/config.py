@@ -3,7 +3,9 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from .algorithms import FAMILIES, Family, Name
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -14,6 +16,12 @@ def _not_a_flag(value: Any) -> Any:
 
 def _lower_case(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
+
+
+def _rising(bins: tuple[float, float, int]) -> tuple[float, float, int]:
+    if bins[0] >= bins[1]:
+        raise ValueError("low should be below high")
+    return bins
 
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
@@ -62,12 +70,14 @@ class ActorsConfig(Section):
 
 
 class ExplorationConfig(Section):
+    start: Fraction = 1.0
+    """Epsilon at the start."""
     base: Fraction = 0.4
     """Environment i of N settles at epsilon = base ^ (1 + spread * i / (N - 1))."""
     spread: Real = Field(default=7.0, ge=0)
     """See `base`."""
     decay_share: Fraction = 0.05
-    """Share of the budget over which each epsilon falls from 1 to where it settles."""
+    """Share of the budget over which each epsilon moves from `start` to where it settles."""
 
 
 class ReplayConfig(Section):
@@ -87,7 +97,7 @@ class LearnerConfig(Section):
     batch_size: Count = Field(default=128, le=65_536)
     """Transitions in one update."""
     learning_rate: Positive = 1e-3
-    """Adam's step size, before it decays."""
+    """Adam's step size, or Q-learning's alpha, before it decays."""
     ramp_updates: Count = 100
     """Updates over which the step size first rises from nothing."""
     final_learning_rate_share: Positive = Field(default=0.1, le=1)
@@ -110,9 +120,25 @@ class LearnerConfig(Section):
     """CPU threads. Unset, it is fitted to the cores and the network."""
 
 
+class PolicyConfig(Section):
+    entropy_bonus: Real = Field(default=0.0, ge=0)
+    """Weight of the policy's entropy in its objective."""
+    critic_rate_factor: Positive = 3.0
+    """The critic's learning rate, as a multiple of the actor's."""
+
+
+class TableConfig(Section):
+    bins: tuple[Annotated[tuple[Real, Real, Count], AfterValidator(_rising)], ...] = ()
+    """For each continuous number observed: [low, high, count] of equal bins."""
+
+
 class EvalConfig(Section):
     episodes: Count = 10
     """Episodes in one evaluation."""
+    final_episodes: Count = 10
+    """Fresh episodes behind the score in the summary."""
+    clips: Whole = Field(default=4, ge=0)
+    """The most clips for TensorBoard, spread over the budget. The last is of the best policy."""
     epsilon: Fraction = 0.0
     """Share of random actions in evaluation."""
     max_episode_steps: Count = 27_000
@@ -128,8 +154,8 @@ class EvalConfig(Section):
 
 
 class Config(Section):
-    algo: Annotated[Literal["apex"], AnyCase] = "apex"
-    """The algorithm."""
+    algo: Annotated[Name, AnyCase] = "apex"
+    """`apex`, `dqn`, `dueling-dqn`, `q-learning`, `reinforce` or `actor-critic`."""
     seed: Whole = Field(default=0, ge=0)
     """Seeds the networks, the environments, exploration and sampling."""
     steps: Count | None = 500_000
@@ -146,6 +172,8 @@ class Config(Section):
     exploration: ExplorationConfig = ExplorationConfig()
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
+    policy: PolicyConfig = PolicyConfig()
+    table: TableConfig = TableConfig()
     eval: EvalConfig = EvalConfig()
 
     @model_validator(mode="after")
@@ -162,7 +190,13 @@ class Config(Section):
                 f"learner.batch_size ({self.learner.batch_size:,}) is above "
                 f"replay.capacity ({self.replay.capacity:,})"
             )
+        if self.algo == "q-learning" and self.learner.learning_rate > 1:
+            raise ValueError("learner.learning_rate is Q-learning's alpha, so it is at most 1")
         return self
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.algo]
 
     @property
     def actor_count(self) -> int:

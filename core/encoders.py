@@ -58,16 +58,18 @@ class PictureEncoder(nn.Module):
 
 
 class FlatEncoder(nn.Identity):
-    """A vector as it is, or an index as a one-hot row."""
+    """A vector as it is, or indices as one-hot rows."""
 
     def __init__(self, field: Field) -> None:
         super().__init__()
         self._categories = field.categories
-        self.width = field.categories or math.prod(field.shape)
+        self.width = sum(field.categories) if field.categories else math.prod(field.shape)
 
     def calibrate(self, raw: Tensor) -> None:
         """Vectors are not scaled."""
 
     def read(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
-        rows = nn.functional.one_hot(raw, self._categories) if self._categories else raw.flatten(1)
-        return rows.to(dtype)
+        if not self._categories:
+            return raw.flatten(1).to(dtype)
+        columns = zip(raw.unbind(1), self._categories, strict=True)
+        return torch.cat([nn.functional.one_hot(x, count) for x, count in columns], 1).to(dtype)

@@ -28,21 +28,56 @@ class Request:
 
 def load_request(target: str, overrides: Settings) -> Request:
     """`target` is a preset, a YAML file or a Gymnasium id."""
+    name, preset_id, written = read_target(target)
+    return make_request(name, preset_id, written | overrides)
+
+
+def make_request(name: str, preset_id: str | None, chosen: Settings) -> Request:
+    if (env_id := chosen.get("env.id", preset_id)) is None:
+        raise RefusedError("env.id is not set, and no preset is named")
+    base = defaults_for(str(env_id), str(chosen.get("algo")).lower(), preset_id)
+    if chosen.get("minutes") is not None:
+        base["steps"] = None
+    config = build_config(base | chosen)
+    if unused := [key for key in chosen if not config.family.reads(key)]:
+        raise RefusedError(f"{config.algo} does not use {', '.join(unused)}")
+    return Request(name, config, frozenset(chosen))
+
+
+def read_target(target: str) -> tuple[str, str | None, Settings]:
+    """Its name, the id of any preset that it names, and the settings that it gives."""
     path = Path(target)
     if path.suffix.lower() in (".yaml", ".yml"):
-        name, written = path.stem, read_settings(path)
-        base = _preset(written.pop("preset")) if "preset" in written else None
-    elif target.lower() in PRESETS:
-        name, written, base = target.lower(), {}, _preset(target)
-    else:
-        name, written, base = target, {"env.id": target}, None
+        written = read_settings(path)
+        preset_id = _preset(written.pop("preset")) if "preset" in written else None
+        return path.stem, preset_id, written
+    if target.lower() in PRESETS:
+        return target.lower(), _preset(target), {}
+    return target, None, {"env.id": target}
 
-    chosen = written | overrides
-    if base is None:
-        base = defaults_for(str(chosen.get("env.id")))
-    if chosen.get("minutes") is not None:
-        base = base | {"steps": None}
-    return Request(name, build_config(base | chosen), frozenset(chosen))
+
+def settings_of(config: Config) -> Settings:
+    """Those that its algorithm reads."""
+    flat = _flatten(config.model_dump(mode="json"))
+    return {key: value for key, value in flat if config.family.reads(key)}
+
+
+def restore_config(settings: Settings) -> Config:
+    """The inverse of `settings_of`."""
+    return build_config(
+        defaults_for(str(settings.get("env.id")), str(settings.get("algo"))) | settings
+    )
+
+
+def nest(settings: Settings) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *sections, leaf = key.split(".", 2)  # an environment's argument may have a dot of its own
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[leaf] = value
+    return tree
 
 
 def parse_overrides(words: Sequence[str]) -> Settings:
@@ -73,17 +108,11 @@ def read_settings(path: Path) -> Settings:
 
 def build_config(settings: Settings) -> Config:
     declared = dict(declared_settings())
-    tree: dict[str, Any] = {"env": {"kwargs": {}}}
-    for key, value in settings.items():
-        if key.startswith(_FREE_FORM):
-            tree["env"]["kwargs"][key.removeprefix(_FREE_FORM)] = value
-        elif key in declared:
-            section, _, leaf = key.rpartition(".")
-            (tree.setdefault(section, {}) if section else tree)[leaf] = value
-        else:
+    for key in settings:
+        if key not in declared and not key.startswith(_FREE_FORM):
             raise RefusedError(f"unknown setting {key!r}{suggest(key, declared)}")
     try:
-        return Config.model_validate(tree)
+        return Config.model_validate(nest(settings))
     except ValidationError as error:
         raise RefusedError("; ".join(map(_describe, error.errors()))) from error
 
@@ -105,7 +134,7 @@ def suggest(word: str, names: Iterable[str]) -> str:
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 
-def _preset(name: object) -> Settings:
+def _preset(name: object) -> str:
     if str(name).lower() not in PRESETS:
         raise RefusedError(f"unknown preset {name!r}; the presets are {', '.join(PRESETS)}")
     return PRESETS[str(name).lower()]
@@ -136,6 +165,4 @@ def _is_section(key: str) -> bool:
 def _describe(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     reason = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
-    if problem["type"] == "missing":
-        return f"{key} is not set, and no preset is named"
     return f"{key}={problem['input']!r}: {reason}" if key else reason

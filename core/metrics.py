@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -18,6 +18,11 @@ class Tally:
         if count:
             self.sums[name] += float(total)
             self.counts[name] += count
+
+    def add_episodes(self, returns: Iterable[float], lengths: Iterable[int]) -> None:
+        for score, length in zip(returns, lengths, strict=True):
+            self.add("score/train", score)
+            self.add("episode_length/train", length)
 
     @contextmanager
     def busy(self, part: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The Q-network, built to fit an environment's observations."""
+"""The network, built to fit an environment's observations."""
 
 from typing import Self
 
@@ -25,7 +25,7 @@ def body_dtype(config: NetworkConfig, spec: EnvSpec, device: torch.device) -> to
     return torch.bfloat16 if wanted else torch.float32
 
 
-class QNetwork(nn.Module):
+class Network(nn.Module):
     """A body, in bf16 where that pays, under an fp32 head."""
 
     def __init__(self, spec: EnvSpec, config: NetworkConfig, device: torch.device) -> None:
@@ -64,7 +64,7 @@ class QNetwork(nn.Module):
         return [e.read(observation[name], self._dtype) for name, e in self._encoder_of.items()]
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        """Q-values: [batch, actions]."""
+        """Q-values, or a policy's logits: [batch, actions]."""
         with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
             encoded = [encoder(x) for encoder, x in zip(self.encoders, inputs, strict=True)]
             hidden = self.dense(torch.cat(encoded, 1) if len(encoded) > 1 else encoded[0])

@@ -1,59 +1,127 @@
-"""Tuned settings by name. Each states only where it differs from the defaults in `config`."""
+"""Tuned settings. Each states only where it differs from the defaults in `config`.
+
+A run starts from its environment's settings, which are Ape-X's. Its algorithm's go on top of those,
+and then any that are tuned for that algorithm on that kind of environment.
+"""
 
 from typing import Any
 
 Settings = dict[str, Any]
 """Values by dotted name, such as `replay.capacity`."""
 
-ATARI: Settings = {
-    "steps": 1_000_000,
-    "n_step": 5,
-    "network.hidden": [512],
-    "actors.envs": 32,
-    "actors.chunk_steps": 256,
-    "actors.clip_rewards": True,
-    "actors.cut_at_life_loss": True,
-    "exploration.base": 0.05,
-    "exploration.spread": 1.0,
-    "exploration.decay_share": 0.15,
-    "replay.capacity": 300_000,
-    "replay.warmup_steps": 10_000,
-    "replay.samples_per_step": 4,
-    "learner.learning_rate": 5e-4,
-    "learner.target_period_steps": 6_400,
-    "learner.broadcast_period_steps": 512,
-    "learner.prefetch_samples": 256,
-    "eval.epsilon": 0.01,
-    "eval.period_steps": 50_000,
-    "eval.share": 0.1,
+PRESETS = {
+    "breakout": "ALE/Breakout-v5",
+    "cartpole": "CartPole-v1",
+    "gridworld": "Rollick/GridWorld-v0",
+    "gridworld-stochastic": "Rollick/GridWorldStochastic-v0",
 }
 
-_GRIDWORLD: Settings = {
-    "steps": 200_000,
-    "gamma": 0.98,
-    "network.hidden": [64, 64],
-    "exploration.spread": 3.0,
-    "replay.samples_per_step": 8,
-}
-
-PRESETS: dict[str, Settings] = {
-    "breakout": {**ATARI, "env.id": "ALE/Breakout-v5"},
+_KINDS: dict[str, Settings] = {
+    "atari": {
+        "steps": 1_000_000,
+        "n_step": 5,
+        "network.hidden": [512],
+        "actors.envs": 32,
+        "actors.chunk_steps": 256,
+        "actors.clip_rewards": True,
+        "actors.cut_at_life_loss": True,
+        "exploration.base": 0.05,
+        "exploration.spread": 1.0,
+        "exploration.decay_share": 0.15,
+        "replay.capacity": 300_000,
+        "replay.warmup_steps": 10_000,
+        "replay.samples_per_step": 4,
+        "learner.learning_rate": 5e-4,
+        "learner.target_period_steps": 6_400,
+        "learner.broadcast_period_steps": 512,
+        "learner.prefetch_samples": 256,
+        "eval.epsilon": 0.01,
+        "eval.period_steps": 50_000,
+        "eval.share": 0.1,
+    },
     "cartpole": {
-        "env.id": "CartPole-v1",
         "steps": 300_000,
         "n_step": 5,
         "eval.share": 1.0,
-        "eval.solved_score": 475,
+        # Position, speed, angle and angular speed.
+        "table.bins": [[-2.4, 2.4, 3], [-1.5, 1.5, 3], [-0.21, 0.21, 8], [-1.5, 1.5, 8]],
     },
-    "gridworld": {**_GRIDWORLD, "env.id": "Rollick/GridWorld-v0", "eval.solved_score": -3},
-    "gridworld-stochastic": {
-        **_GRIDWORLD,
-        "env.id": "Rollick/GridWorldStochastic-v0",
-        "eval.episodes": 100,
-        "eval.share": 1.0,
-        "eval.solved_score": -4.35,  # the best policy's mean is -4.086
-        "eval.confirm_episodes": 2_000,
+    "gridworld": {
+        "steps": 200_000,
+        "gamma": 0.98,
+        "network.hidden": [64, 64],
+        "exploration.spread": 3.0,
+        "replay.samples_per_step": 8,
     },
+}
+
+_ENVIRONMENTS: dict[str, tuple[str, Settings]] = {
+    "CartPole-v0": ("cartpole", {"eval.solved_score": 195}),
+    "CartPole-v1": ("cartpole", {"eval.solved_score": 475}),
+    "Rollick/GridWorld-v0": ("gridworld", {"eval.solved_score": -3}),
+    "Rollick/GridWorldStochastic-v0": (
+        "gridworld",
+        {
+            "eval.episodes": 100,
+            "eval.share": 1.0,
+            "eval.solved_score": -4.35,  # the best policy's mean is -4.086
+            "eval.confirm_episodes": 2_000,
+        },
+    ),
+}
+
+_DQN: Settings = {
+    "n_step": 1,
+    "network.dueling": False,
+    "network.layer_norm": False,
+    "exploration.base": 0.05,
+    "exploration.spread": 0,
+    "exploration.decay_share": 0.1,
+    "replay.alpha": 0,
+    "replay.samples_per_step": 8,  # an update every 4 steps
+    "learner.batch_size": 32,
+    "learner.double": False,
+}
+_DQN_TUNED: dict[str, Settings] = {
+    "atari": {
+        "exploration.base": 0.01,
+        "learner.learning_rate": 2.5e-4,
+        "learner.adam_epsilon": 1.5e-4,
+        "learner.target_period_steps": 2_000,
+    },
+    "cartpole": {"learner.target_period_steps": 128},
+}
+_POLICY_GRADIENT: Settings = {
+    "network.dueling": False,
+    "network.layer_norm": False,
+    "learner.ramp_updates": 1,
+}
+
+_ALGORITHMS: dict[str, tuple[Settings, dict[str, Settings]]] = {
+    "dqn": (_DQN, _DQN_TUNED),
+    "dueling-dqn": (_DQN | {"network.dueling": True}, _DQN_TUNED),
+    "q-learning": (
+        {
+            "n_step": 1,
+            "exploration.start": 0.99,
+            "exploration.base": 0.05,
+            "exploration.spread": 0,
+            "exploration.decay_share": 0.3,
+            "learner.learning_rate": 0.2,
+            "learner.ramp_updates": 1,
+            "learner.final_learning_rate_share": 1,
+            "learner.device": "cpu",
+        },
+        {"gridworld": {"gamma": 0.8}},
+    ),
+    "reinforce": (
+        _POLICY_GRADIENT | {"actors.envs": 8, "learner.learning_rate": 3e-3},
+        {"atari": {"learner.learning_rate": 2.5e-4, "policy.entropy_bonus": 0.01}},
+    ),
+    "actor-critic": (
+        _POLICY_GRADIENT | {"n_step": 1, "policy.entropy_bonus": 0.01},
+        {"atari": {"n_step": 5, "learner.learning_rate": 2.5e-4, "policy.critic_rate_factor": 1}},
+    ),
 }
 
 
@@ -61,5 +129,9 @@ def is_atari(env_id: str) -> bool:
     return env_id.removeprefix("ale_py:").startswith("ALE/")
 
 
-def defaults_for(env_id: str) -> Settings:
-    return ATARI if is_atari(env_id) else {}
+def defaults_for(env_id: str, algo: str, like: str | None = None) -> Settings:
+    """`like` is the id of the preset that the user named, which may not be `env_id`."""
+    known = env_id if like is None or env_id in _ENVIRONMENTS or is_atari(env_id) else like
+    kind, own = ("atari", {}) if is_atari(known) else _ENVIRONMENTS.get(known, ("other", {}))
+    general, tuned = _ALGORITHMS.get(algo, ({}, {}))
+    return {"env.id": env_id} | _KINDS.get(kind, {}) | own | general | tuned.get(kind, {})

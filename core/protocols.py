@@ -1,10 +1,10 @@
 """Where the parts meet. A part knows these, and never the part or the wiring behind them."""
 
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from .types import Array, Arrays, Chunk, EnvSpec, EnvStep, Sample, Snapshot
+from .types import Array, Arrays, EnvSpec, EnvStep, Sample, Snapshot
 
 
 class EnvBatch(Protocol):
@@ -25,8 +25,11 @@ class Policy(Protocol):
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """An action for each row, and the value that the policy expects of it."""
+        """An action for each row, and the value that the policy expects of it (NaN if none)."""
 
+
+@runtime_checkable
+class ValuePolicy(Policy, Protocol):
     def value(self, observation: Arrays) -> Array:
         """The value of each row, to bootstrap first priorities from."""
 
@@ -36,8 +39,8 @@ class ExperienceSink(Protocol):
     def progress(self) -> float:
         """How far the run's schedules have come, from 0 to 1."""
 
-    def offer(self, chunk: Chunk) -> bool:
-        """Take the chunk, or answer False for "not yet"."""
+    def offer(self, experience: Any, /) -> bool:
+        """Take a `Chunk` for the replay or a `Parcel` for the queue. False is "not yet"."""
 
 
 class BatchSource(Protocol):

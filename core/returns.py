@@ -36,3 +36,12 @@ def n_step_windows(rewards: Array, discounts: Array, ends: Array, n: int) -> Win
         running[starts] &= ~ends[ahead:]
     last = np.arange(length)[:, None] + steps - 1
     return Windows(reward, discount, last, complete=~running | (steps == n))
+
+
+def monte_carlo_returns(rewards: Array, discounts: Array, times: Array) -> Array:
+    """G_t for whole episodes laid end to end, each starting at time 0. All are [steps]."""
+    returns, later = np.zeros(len(rewards)), 0.0
+    for step in reversed(range(len(rewards))):
+        returns[step] = rewards[step] + discounts[step] * later
+        later = returns[step] if times[step] else 0.0
+    return returns

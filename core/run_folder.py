@@ -16,12 +16,15 @@ from ruamel.yaml import YAML
 from .. import __version__
 from .config import Config
 from .errors import RefusedError
-from .loading import build_config, read_settings
+from .loading import nest, read_settings, restore_config, settings_of
 from .types import Snapshot
 
 FORMAT = 1
 
-PolicyName = Literal["best", "last"]
+_MOST_STAGES = 8
+
+PolicyName = Literal["best", "last"] | int
+"""A number names a stage: the policy as it was after that many steps."""
 
 
 def check_usable(path: Path) -> None:
@@ -30,6 +33,17 @@ def check_usable(path: Path) -> None:
     parent = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise RefusedError(f"cannot create {path}: {parent} is not a writable folder")
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """The folder itself if it is a run, or the runs below it that are not hidden."""
+    found = (marker.parent for marker in folder.rglob("run.json"))
+    runs = [
+        run for run in found if not any(p.startswith(".") for p in run.relative_to(folder).parts)
+    ]
+    if not runs:
+        raise RefusedError(f"{folder} is not a run folder, and holds none")
+    return sorted(runs)
 
 
 class RunFolder:
@@ -47,7 +61,7 @@ class RunFolder:
         run = cls(path)
         run._write_json("run.json", {"format": FORMAT, "rollick": __version__})
         text = io.BytesIO()
-        YAML().dump(config.model_dump(mode="json"), text)
+        YAML().dump(nest(settings_of(config)), text)
         _write_atomically(path / "config.yaml", text.getvalue())
         return run
 
@@ -77,11 +91,22 @@ class RunFolder:
         return cls(path)
 
     def config(self) -> Config:
-        return build_config(read_settings(self.path / "config.yaml"))
+        return restore_config(read_settings(self.path / "config.yaml"))
 
     def save_policy(self, name: PolicyName, snapshot: Snapshot) -> None:
         data = safetensors.numpy.save(snapshot.online, {"updates": str(snapshot.version)})
         _write_atomically(self._policy_path(name), data)
+
+    def save_stage(self, env_steps: int, snapshot: Snapshot) -> None:
+        """Beyond a few, the stage with the closest neighbours is deleted."""
+        self.save_policy(env_steps, snapshot)
+        if len(stages := self.stages()) > _MOST_STAGES:
+            crowded = min(range(1, len(stages) - 1), key=lambda i: stages[i + 1] - stages[i - 1])
+            self._policy_path(stages[crowded]).unlink()
+
+    def stages(self) -> list[int]:
+        names = (path.stem for path in (self.path / "policies").glob("*.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def load_policy(self, name: PolicyName) -> Snapshot:
         path = self._policy_path(name)
@@ -91,6 +116,18 @@ class RunFolder:
                 return Snapshot(int(file.metadata()["updates"]), weights, weights)
         except (OSError, safetensors.SafetensorError) as error:
             raise RefusedError(f"cannot read the policy {path}: {error}") from error
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.summary() or {}).get("stop_reason") in ("solved", "steps", "minutes")
+
+    def summary(self) -> dict[str, Any] | None:
+        """None while the run is going, or if it was killed."""
+        path = self.path / "summary.json"
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else None
+        except ValueError as error:
+            raise RefusedError(f"{path} is damaged: {error}") from error
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write_json("summary.json", summary)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .seeds import Purpose
@@ -18,6 +18,8 @@ class Trial:
     seed: int
     purpose: Purpose
     index: int = 0
+    pictures: bool = False
+    """Whether to film the policy too."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Score:
     capped: int
     """Episodes that were cut at the evaluation's step limit."""
     epsilon: float
+    pictures: dict[str, bytes] = field(default_factory=dict)
+    """GIF files by TensorBoard tag."""
+    filming_error: str | None = None
 
     @property
     def mean(self) -> float:

@@ -23,6 +23,10 @@ def select(arrays: Arrays, rows: Array | slice | tuple[Array, ...]) -> Arrays:
     return {name: array[rows] for name, array in arrays.items()}
 
 
+def stack(moments: list[Arrays]) -> Arrays:
+    return {name: np.stack([moment[name] for moment in moments]) for name in moments[0]}
+
+
 def concatenate(batches: list[Arrays]) -> Arrays:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
@@ -35,8 +39,8 @@ class Field:
     dtype: str
     stack: int | None = None
     """If set, the field is a picture and shows its last `stack` frames: [batch, stack, *shape]."""
-    categories: int | None = None
-    """If set, the field is one index below this number."""
+    categories: tuple[int, ...] | None = None
+    """If set, the field is a row of indices, each below its number here."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ class Sample:
     """A whole number of batches, end to end."""
 
     ids: Array
+    """From the replay, what names each transition. From the queue, its time in its episode."""
     observation: Arrays
     action: Array
     reward: Array
@@ -122,6 +127,15 @@ class Sample:
     """Importance weights, at most 1 in each batch."""
     progress: float
     """How far the run's schedules had come, from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All that one actor played with one version of the weights, in order of time."""
+
+    source: int
+    version: int
+    steps: Sample
 
 
 @dataclass(frozen=True)

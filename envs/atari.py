@@ -1,5 +1,7 @@
 """Atari games on ale-py's native vector environment, under the protocol in docs/scores.md."""
 
+from typing import Any
+
 import ale_py
 import gymnasium
 import numpy as np
@@ -14,31 +16,36 @@ _STICKINESS = "repeat_action_probability"
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
+def open_games(config: EnvConfig, count: int, threads: int, **screen: Any) -> AtariVectorEnv:
+    if unknown := config.kwargs.keys() - {_STICKINESS}:
+        raise RefusedError(f"env.kwargs.{min(unknown)}: Atari takes only {_STICKINESS}")
+    stickiness = config.kwargs.get(_STICKINESS, 0.0)
+    if not isinstance(stickiness, int | float) or not 0 <= stickiness <= 1:
+        raise RefusedError(f"env.kwargs.{_STICKINESS}={stickiness!r}: should be from 0 to 1")
+    # Only the game is taken from the id: its frame skip and sticky actions are not ours.
+    game = gymnasium.spec(config.id.removeprefix("ale_py:")).kwargs["game"]
+    return AtariVectorEnv(
+        game,
+        count,
+        num_threads=min(threads, count),
+        autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
+        repeat_action_probability=stickiness,
+        frameskip=4,
+        maxpool=True,
+        stack_num=4,
+        noop_max=30,
+        max_num_frames_per_episode=108_000,
+        # The emulator's own versions of these spoil scores and last observations.
+        reward_clipping=False,
+        episodic_life=False,
+        life_loss_info=False,
+        **screen,
+    )
+
+
 class AtariBatch:
     def __init__(self, config: EnvConfig, count: int, threads: int = 1) -> None:
-        if unknown := config.kwargs.keys() - {_STICKINESS}:
-            raise RefusedError(f"env.kwargs.{min(unknown)}: Atari takes only {_STICKINESS}")
-        stickiness = config.kwargs.get(_STICKINESS, 0.0)
-        if not isinstance(stickiness, int | float) or not 0 <= stickiness <= 1:
-            raise RefusedError(f"env.kwargs.{_STICKINESS}={stickiness!r}: should be from 0 to 1")
-        # Only the game is taken from the id: its frame skip and sticky actions are not ours.
-        game = gymnasium.spec(config.id.removeprefix("ale_py:")).kwargs["game"]
-        self._games = AtariVectorEnv(
-            game,
-            count,
-            num_threads=min(threads, count),
-            autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
-            repeat_action_probability=stickiness,
-            frameskip=4,
-            maxpool=True,
-            stack_num=4,
-            noop_max=30,
-            max_num_frames_per_episode=108_000,
-            # The emulator's own versions of these spoil scores and last observations.
-            reward_clipping=False,
-            episodic_life=False,
-            life_loss_info=False,
-        )
+        self._games = open_games(config, count, threads)
         actions = len(self._games.ale.get_action_set())
         self.spec = EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, actions)
         self._lives: Array = np.zeros(count, int)

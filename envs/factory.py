@@ -11,11 +11,20 @@ from ..core.presets import PRESETS, is_atari
 from ..core.protocols import EnvBatch
 from ..core.types import EnvSpec
 from .atari import AtariBatch
+from .filmed import FilmedAtari, FilmedGym
 from .gym_batch import GymBatch
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> EnvBatch:
     return AtariBatch(config, count, threads) if is_atari(config.id) else GymBatch(config, count)
+
+
+def make_filmed_env(config: EnvConfig) -> FilmedAtari | FilmedGym | None:
+    if is_atari(config.id):
+        return FilmedAtari(config)
+    with closing(GymBatch(config, 1)) as plain:
+        can_render = plain.can_render
+    return FilmedGym(config) if can_render else None
 
 
 def probe(config: EnvConfig) -> EnvSpec:

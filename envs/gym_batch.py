@@ -15,6 +15,7 @@ class GymBatch:
         self._envs = [gymnasium.make(config.id, **config.kwargs) for _ in range(count)]
         self._spaces = SpaceAdapter(self._envs[0].observation_space, self._envs[0].action_space)
         self.spec = self._spaces.spec
+        self.can_render = "rgb_array" in self._envs[0].metadata.get("render_modes", ())
 
     def reset(self, seeds: Array) -> Arrays:
         starts = [

@@ -1,6 +1,7 @@
 """What the update loop asks of an algorithm."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -8,38 +9,36 @@ from ..core.types import Snapshot, State
 from .device import Transitions
 
 
-class Batch(NamedTuple):
-    """The input of one update, with everything that needs no gradient worked out."""
-
-    inputs: list[Tensor]
-    action: Tensor
-    target: Tensor
-    weight: Tensor
-
-
 class Update(NamedTuple):
     """Left on the device: reading a tensor would make the host wait for it."""
 
-    priorities: Tensor
     figures: dict[str, Tensor]
+    priorities: Tensor | None = None
 
 
-class Algorithm(Protocol):
-    updates: int
+class Algorithm(ABC):
+    """By default a sample is one batch, and needs no preparing."""
 
-    def calibrate(self, transitions: Transitions) -> None:
+    updates = 0
+
+    def calibrate(self, transitions: Transitions) -> None:  # noqa: B027
         """See a run's first sample, before anything is learnt."""
 
-    def refresh(self) -> None:
+    def refresh(self) -> None:  # noqa: B027
         """Bring the weights that `prepare` reads up to date. Nothing else is running."""
 
-    def prepare(self, transitions: Transitions) -> list[Batch]:
-        """May run on another thread, at the same time as `update` and `snapshot`."""
+    def prepare(self, transitions: Transitions) -> list[Any]:
+        """The input of each update. May run on another thread, beside `update` and `snapshot`."""
+        return [transitions]
 
-    def update(self, batch: Batch, learning_rate: float) -> Update: ...
+    @abstractmethod
+    def update(self, batch: Any, learning_rate: float) -> Update: ...
 
+    @abstractmethod
     def snapshot(self) -> Snapshot: ...
 
+    @abstractmethod
     def state(self) -> State: ...
 
+    @abstractmethod
     def restore(self, state: State) -> None: ...

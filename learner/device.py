@@ -15,6 +15,7 @@ from ..core.types import Array, Sample
 class Transitions:
     """A `Sample` on the learner's device."""
 
+    ids: Tensor
     observation: Tensors
     action: Tensor
     reward: Tensor
@@ -40,6 +41,7 @@ def to_device(sample: Sample, device: torch.device) -> Transitions:
         return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
     return Transitions(
+        ids=move(sample.ids),
         observation={name: move(array) for name, array in sample.observation.items()},
         action=move(sample.action),
         reward=move(sample.reward),

@@ -1,30 +1,42 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q and importance weights as in Ape-X."""
 
 import copy
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ..core.config import Config
-from ..core.networks import QNetwork
+from ..core.networks import Network
 from ..core.targets import chosen, q_target, weighted_huber
 from ..core.types import EnvSpec, Snapshot, State
-from .algorithm import Batch, Update
+from .algorithm import Algorithm, Update
 from .device import Transitions
 from .optimizer import Optimizer
 
 
-class DQN:
+class Batch(NamedTuple):
+    """The input of one update, with everything that needs no gradient worked out."""
+
+    inputs: list[Tensor]
+    action: Tensor
+    target: Tensor
+    weight: Tensor
+
+
+class DQN(Algorithm):
+    """`apex`, `dqn` and `dueling-dqn` differ only in their settings."""
+
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._batch_size = config.learner.batch_size
         self._target_period = config.updates_in(config.learner.target_period_steps)
         torch.manual_seed(config.seed)
-        self.online = QNetwork(spec, config.network, device)
+        self.online = Network(spec, config.network, device)
         self._target = copy.deepcopy(self.online).frozen()
         self._target_weights = self._target.weights()  # for snapshots, which outnumber syncs
         # Double Q reads a copy of the online network, which updates cannot change under it.
         self._selector = copy.deepcopy(self._target) if config.learner.double else None
         self._optimizer = Optimizer(self.online, config.learner)
-        self.updates = 0
         self.target_syncs = 0
 
     def calibrate(self, transitions: Transitions) -> None:
@@ -57,7 +69,7 @@ class DQN:
         q, loss = q.detach(), loss.detach()
         error = (batch.target - q).abs()
         figures = {"loss": loss, "q": q.mean(), "td_error": error.mean(), "gradient_norm": norm}
-        return Update(error, figures)
+        return Update(figures, error)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.updates, self.online.weights(), self._target_weights)

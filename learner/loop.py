@@ -1,7 +1,7 @@
 """The learner: takes batches, updates, returns priorities and broadcasts weights."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,7 +10,7 @@ from ..core.errors import NotFiniteError
 from ..core.metrics import Tally
 from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Array, Sample, Snapshot, State
-from .algorithm import Algorithm, Batch
+from .algorithm import Algorithm
 from .device import to_device
 from .optimizer import learning_rate
 
@@ -18,7 +18,7 @@ from .optimizer import learning_rate
 class _Lesson(NamedTuple):
     ids: Array
     progress: float
-    batches: list[Batch]
+    batches: list[Any]
 
 
 class Learner:
@@ -37,7 +37,9 @@ class Learner:
         look_ahead: bool = False,
     ) -> None:
         self._config, self._algorithm, self._device = config.learner, algorithm, device
-        self._broadcast_period = config.updates_in(config.learner.broadcast_period_steps)
+        self._broadcast_period = 1.0
+        if config.family.uses_replay:
+            self._broadcast_period = config.updates_in(config.learner.broadcast_period_steps)
         self._source, self._weights = source, weights
         self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self._upcoming: Future[_Lesson] | None = None
@@ -97,8 +99,9 @@ class Learner:
             self.tally.add(f"learner/{name}", total.item(), len(updates))
         self.tally.add("learner/learning_rate", rate)
         self.tally.add("learner/updates", len(updates))
-        priorities = torch.cat([update.priorities for update in updates]).cpu().numpy()
-        self._source.update_priorities(lesson.ids, priorities)
+        self.tally.add("learner/samples", len(lesson.ids))
+        if priorities := [u.priorities for u in updates if u.priorities is not None]:
+            self._source.update_priorities(lesson.ids, torch.cat(priorities).cpu().numpy())
         if self._algorithm.updates >= self._next_broadcast:
             self._broadcast()
 

@@ -89,5 +89,4 @@ class Replay:
 
     @property
     def _steps_left(self) -> int | None:
-        steps = self._budget.steps
-        return None if steps is None else max(0, steps - self.buffer.added)
+        return self._budget.steps_left(self.buffer.added)

@@ -22,6 +22,8 @@ def frame_capacity(config: Config, spec: EnvSpec) -> int:
 
 
 def replay_bytes(config: Config, spec: EnvSpec) -> int:
+    if not config.family.uses_replay:
+        return 0
     frames = (frame_capacity(config, spec) + 1) * spec.frame_bytes
     return frames + config.replay.capacity * slot_bytes(spec)
 

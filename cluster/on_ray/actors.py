@@ -47,7 +47,7 @@ class RayWiring:
             self._build(self._evaluator, "build_evaluator"),
         ]
         for index, rollout in enumerate(rollouts):
-            own_link = RolloutLink(self._replay)
+            own_link = RolloutLink(self._replay, on_policy=not plan.config.family.uses_replay)
             builds.append(self._build(rollout, "build_rollout", index, own_link, own_link))
         ray.get(builds)
         device: str = ray.get(self._learner.call.remote("device_name"))

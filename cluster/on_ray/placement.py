@@ -61,9 +61,9 @@ class Reservation:
         threads = min(plan.learner_threads, site.hardware.node_cores)
         memory, gpus = replay_bytes(plan.config, plan.spec), int(site.hardware.gpu)
         learner_cpus = int(share * threads) or share * threads  # Ray takes no fractions above 1
-        home = {"CPU": learner_cpus, "memory": memory} | ({"GPU": 1} if gpus else {})
+        home = {"CPU": learner_cpus, "memory": memory, "GPU": gpus}
         self._group: PlacementGroup = ray.util.placement_group(
-            [home] + [{"CPU": share}] * actors,
+            [{name: amount for name, amount in home.items() if amount}] + [{"CPU": share}] * actors,
             bundle_label_selector=[{"ray.io/node-id": site.node_id}] + [{}] * actors,
         )
         if not self._group.wait(_RESERVATION_SECONDS):
@@ -75,7 +75,7 @@ class Reservation:
                 f"{free.get('GPU', 0):g} GPUs and {free.get('memory', 0) / GIB:.2f} GiB free"
             )
         self.learner = self._options(0, num_cpus=learner_cpus, num_gpus=gpus)
-        self.replay = self._options(0, num_cpus=0, memory=memory)
+        self.replay = self._options(0, num_cpus=0, memory=memory or None)
         self.evaluator = self._options(0, num_cpus=0)
         self.rollouts = [self._options(1 + i, num_cpus=share) for i in range(actors)]
 
@@ -83,6 +83,6 @@ class Reservation:
         """Ends every actor in the group."""
         ray.util.remove_placement_group(self._group)
 
-    def _options(self, bundle: int, **resources: float) -> dict[str, Any]:
+    def _options(self, bundle: int, **resources: float | None) -> dict[str, Any]:
         strategy = PlacementGroupSchedulingStrategy(self._group, bundle)
         return {"scheduling_strategy": strategy, **resources}

@@ -12,9 +12,20 @@ from pathlib import Path
 import psutil
 
 from ...core.errors import RefusedError
+from ..hardware import usable_cores
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first that it sees
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[dict[str, str]]:
+    """Gives the environment variables that each worker should set before it works."""
+    environment = {"OMP_NUM_THREADS": "1"}  # the learner asks for more itself
+    if not address:
+        environment["HOME"] = str(Path.home())  # Ray itself is given a temporary one
+    with joined_ray(address) if address else private_ray(usable_cores()):
+        yield environment
 
 
 @contextmanager
@@ -41,14 +52,14 @@ def private_ray(cores: int) -> Iterator[None]:
         "RAY_AUTH_TOKEN": _TOKEN,  # or Ray would write one to ~/.ray
     }
     others = set(psutil.Process().children(recursive=True))
-    with tempfile.TemporaryDirectory(prefix="rollick-") as home, _environment(settings):
+    with tempfile.TemporaryDirectory(prefix="rollick-") as home, temporary_environment(settings):
         import ray
 
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
         # Ray asks cloud metadata hosts where it is running, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
+            with temporary_environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
                 ray.init(
                     "local",
                     num_cpus=cores,
@@ -65,7 +76,7 @@ def private_ray(cores: int) -> Iterator[None]:
 
 
 @contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
+def temporary_environment(settings: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:

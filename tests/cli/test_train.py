@@ -7,9 +7,11 @@ from contextlib import suppress
 
 import pytest
 
-from helpers import scalars_of, summary_of
+from rollick.cluster.training import train
 
-SHORT = ("train", "cartpole", "--local", "--steps", "6000")
+from helpers import request_for, scalars_of, summary_of
+
+SHORT = ("train", "cartpole", "--local", "eval.clips=0", "--steps", "6000")
 
 
 def test_a_local_run_repeats_to_the_bit_and_needs_no_ray(rollick, tmp_path):
@@ -33,6 +35,19 @@ def test_a_local_run_repeats_to_the_bit_and_needs_no_ray(rollick, tmp_path):
     summary = summary_of(tmp_path / "a")
     counts = [summary[key] for key in ("env_steps", "updates", "samples", "replay_size")]
     assert (counts, summary["stop_reason"]) == ([6000, 625, 80_000, 6000], "steps")
+
+
+@pytest.mark.parametrize("algo", ["dqn", "q-learning", "reinforce", "actor-critic"])
+def test_each_algorithm_repeats_to_the_bit_and_keeps_to_its_budget(tmp_path, algo):
+    request = request_for(
+        "cartpole", f"algo={algo}", "steps=1500", "actors.count=2", "eval.clips=0"
+    )
+    first, second = (train(request, tmp_path / name, local=True) for name in "ab")
+    policy = "policies/last.safetensors"
+    assert (first.path / policy).read_bytes() == (second.path / policy).read_bytes()
+    assert first.summary["env_steps"] == 1500
+    assert first.summary["updates"] > 3
+    assert {"score/train", "score/eval", "learner/loss"} <= set(scalars_of(first.path))
 
 
 def test_a_time_budget_ends_the_run_and_the_output_says_what_to_do_next(rollick, tmp_path):
@@ -85,6 +100,15 @@ def test_a_used_folder_is_never_overwritten(rollick, tmp_path):
         (["train", "breakout", "replay.capacity=1e10"], "GiB is available"),
         (["train", "cartpole", "--actors", "5000"], "CPUs"),
         (["train", "cartpole", "--out", "ray.py/run"], "cannot create ray.py/run"),
+        (["train", "breakout", "--algo", "q-learning"], "pictures have too many states"),
+        (["train", "Acrobot-v1", "--algo", "q-learning"], "needs table.bins"),
+        (["compare", "cartpole", "--algos", "apex,dqm"], "did you mean 'dqn'"),
+        (["compare", "cartpole", "--sweep", "gamma=0.9"], "needs a list of values"),
+        (["compare", "cartpole", "--sweep", "gamma=[0.9,1.5]"], "gamma=1.5"),
+        (["compare", "cartpole", "--algos", "reinforce", "n_step=3"], "not used by reinforce"),
+        (["compare", "breakout", "--algos", "apex,q-learning"], "too many states"),
+        (["compare", "."], "is not a run folder, and holds none"),
+        (["play", ".", "--to", "game.avi"], "should end in .gif or .mp4"),
         (["eval", "."], "is not a run folder"),
         (["eval", ".", "--episodes", "0"], "--episodes"),
     ],

@@ -71,6 +71,14 @@ def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
         assert report.status.samples / (report.status.env_steps - 1000) == pytest.approx(8, rel=0.1)
 
 
+def test_on_policy_rounds_use_every_actor_and_only_the_current_weights():
+    """The queue raises if a parcel was played by any other version."""
+    with wired("algo=actor-critic", "actors.count=2", "steps=2560") as wiring:
+        wiring.start()
+        wait_until(lambda: wiring.advance().status.exhausted)
+        wait_until(lambda: wiring.advance() and wiring.published().version == 2560 / (2 * 128))
+
+
 def test_more_actors_than_the_cluster_can_hold_are_refused():
     refusal = pytest.raises(RefusedError, match=r"need 2\.6 CPUs, and 2 are available")
     with refusal, wired("actors.count=12"):

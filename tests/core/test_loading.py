@@ -1,7 +1,8 @@
 import pytest
 
+from rollick.core.algorithms import FAMILIES
 from rollick.core.errors import RefusedError
-from rollick.core.loading import declared_settings
+from rollick.core.loading import declared_settings, restore_config, settings_of
 from rollick.core.presets import PRESETS
 
 from helpers import ROOT, config_for, request_for
@@ -78,6 +79,37 @@ def test_a_bad_file_is_refused(tmp_path, text, message):
 def test_environment_arguments_keep_their_case_and_shape():
     config = config_for("Thing-v0", "env.kwargs.Map={Size: 3}", "env.kwargs.limit=null")
     assert config.env.kwargs == {"Map": {"Size": 3}, "limit": None}
+
+
+def test_a_setting_that_the_algorithm_would_ignore_is_refused():
+    with pytest.raises(RefusedError, match=r"reinforce does not use replay\.capacity"):
+        config_for("cartpole", "algo=reinforce", "replay.capacity=1e4")
+
+
+@pytest.mark.parametrize("algo", FAMILIES)
+def test_the_settings_that_an_algorithm_reads_restore_its_config(algo):
+    config = config_for("breakout", f"algo={algo.upper()}", "gamma=0.9")
+    assert restore_config(settings_of(config)) == config
+
+
+def test_dqn_is_the_2015_method_and_dueling_changes_one_thing():
+    plain, dueling = (
+        settings_of(config_for("breakout", f"algo={a}")) for a in ("dqn", "dueling-dqn")
+    )
+    assert {key for key in plain if plain[key] != dueling[key]} == {"algo", "network.dueling"}
+    keys = ("replay.alpha", "n_step", "learner.double", "learner.batch_size", "network.hidden")
+    assert [plain[key] for key in keys] == [0, 1, False, 32, [512]]
+    assert plain["learner.batch_size"] / plain["replay.samples_per_step"] == 4
+    assert plain["replay.warmup_steps"] <= 20_000
+
+
+def test_q_learnings_gridworld_settings():
+    config = config_for("gridworld-stochastic", "algo=q-learning")
+    assert (config.gamma, config.learner.learning_rate, config.exploration.start) == (
+        0.8,
+        0.2,
+        0.99,
+    )
 
 
 def test_minutes_alone_lift_the_default_steps():

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from rollick.core.config import NetworkConfig
-from rollick.core.networks import QNetwork, body_dtype
+from rollick.core.networks import Network, body_dtype
 from rollick.core.types import EnvSpec, Field
 
 from helpers import NUMBER_SPEC
@@ -19,7 +19,7 @@ def screens():
 
 def test_the_tuned_path_computes_the_plain_2015_network():
     config = NetworkConfig(hidden=(512,), dueling=False, layer_norm=False, precision="fp32")
-    observation, network = screens(), QNetwork(ATARI, config, CPU)
+    observation, network = screens(), Network(ATARI, config, CPU)
     assert sum(p.numel() for p in network.parameters()) == 1_686_180
 
     x, encoder = observation["screen"] / 256, network.encoders[0]
@@ -34,7 +34,7 @@ def test_the_tuned_path_computes_the_plain_2015_network():
 def test_calibration_takes_out_the_background_and_travels_with_the_weights():
     screen = torch.full((2, 4, 84, 84), 100, dtype=torch.uint8)
     screen[0, :, :42], screen[1, :, :42] = 76, 124  # half of it varies: a deviation of 17
-    network, actor = (QNetwork(ATARI, NetworkConfig(), CPU) for _ in range(2))
+    network, actor = (Network(ATARI, NetworkConfig(), CPU) for _ in range(2))
     network.calibrate({"screen": screen})
     actor.frozen().load(network.weights())
     (seen,) = actor.inputs({"screen": screen})
@@ -44,8 +44,8 @@ def test_calibration_takes_out_the_background_and_travels_with_the_weights():
 
 def test_bf16_keeps_an_fp32_head_and_agrees_with_fp32():
     observation = screens()
-    exact = QNetwork(ATARI, NetworkConfig(precision="fp32"), CPU)
-    fast = QNetwork(ATARI, NetworkConfig(precision="bf16"), CPU).frozen()
+    exact = Network(ATARI, NetworkConfig(precision="fp32"), CPU)
+    fast = Network(ATARI, NetworkConfig(precision="bf16"), CPU).frozen()
     fast.load(exact.weights())
     q = fast(fast.inputs(observation))
     assert (fast.dense[0].weight.dtype, q.dtype) == (torch.bfloat16, torch.float32)
@@ -66,7 +66,9 @@ def test_bf16_only_where_it_pays(monkeypatch, spec, native, dtype):
 
 
 def test_a_tree_of_fields_feeds_one_network():
-    spec = EnvSpec({"box": Field((3,), "float32"), "kind": Field((), "int64", categories=4)}, 5)
-    network = QNetwork(spec, NetworkConfig(), CPU)
-    q = network(network.inputs({"box": torch.zeros(2, 3), "kind": torch.tensor([0, 3])}))
+    spec = EnvSpec(
+        {"box": Field((3,), "float32"), "kind": Field((1,), "int64", categories=(4,))}, 5
+    )
+    network = Network(spec, NetworkConfig(), CPU)
+    q = network(network.inputs({"box": torch.zeros(2, 3), "kind": torch.tensor([[0], [3]])}))
     assert (network.dense[0].in_features, q.shape) == (7, (2, 5))

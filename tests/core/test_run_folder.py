@@ -25,6 +25,15 @@ def test_runs_started_together_get_folders_of_their_own(tmp_path):
     assert len(paths) == 3
 
 
+def test_a_few_stages_are_kept_from_first_to_last(tmp_path):
+    run = RunFolder.create(tmp_path, CONFIG)
+    for steps in range(101):
+        run.save_stage(steps, Snapshot(steps, {"w": np.zeros(1)}, {}))
+    stages = run.stages()
+    assert (len(stages), stages[0], stages[-1]) == (8, 0, 100)
+    assert np.diff(stages).max() <= 30
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(RefusedError, match="has format 99"):

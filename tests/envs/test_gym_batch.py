@@ -1,15 +1,25 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from rollick.core.config import EnvConfig
 from rollick.core.errors import NotFiniteError, RefusedError
 from rollick.envs.factory import make_envs, probe
+from rollick.envs.spaces import SpaceAdapter
 
 
 def test_spaces_that_do_not_start_at_zero():
     envs = make_envs(EnvConfig(id="toy_envs:Endless-v0"), 2)
-    assert envs.reset(np.arange(2))["state"].tolist() == [0, 0]
-    assert envs.step(np.array([0, 1])).observation["state"].tolist() == [2, 2]
+    assert envs.reset(np.arange(2))["state"].tolist() == [[0], [0]]
+    assert envs.step(np.array([0, 1])).observation["state"].tolist() == [[2], [2]]
+
+
+def test_a_wholly_discrete_observation_is_a_row_of_indices():
+    parts = {"a": spaces.MultiDiscrete([2, 3], start=[1, 1]), "b": spaces.MultiBinary(2)}
+    space = spaces.Tuple([spaces.Discrete(4, start=-1), spaces.Dict(parts)])
+    adapter = SpaceAdapter(space, spaces.Discrete(2))
+    assert adapter.spec.fields["state"].categories == (4, 2, 3, 2, 2)
+    assert adapter.row((2, {"b": [0, 1], "a": [2, 1]})) == [3, 1, 0, 0, 1]
 
 
 def test_a_nan_reward_names_the_environment():

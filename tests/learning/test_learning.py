@@ -10,7 +10,7 @@ SCALARS = {
     "score": "train eval",
     "episode_length": "train eval",
     "learner": "loss q td_error gradient_norm learning_rate",
-    "actors": "epsilon weight_lag_updates",
+    "actors": "epsilon weight_lag_updates episodes",
     "replay": "size sample_age_steps samples_per_step first_priority priority_max "
     "importance_weight",
     "speed": "steps_per_second samples_per_second",
@@ -40,8 +40,24 @@ def test_it_stops_by_itself_once_solved(rollick, tmp_path, preset, episodes, mar
     assert set(scalars_of(tmp_path / "run")) == tags
 
 
+@pytest.mark.parametrize(
+    ("algo", "target", "episodes", "mark"),
+    [
+        ("q-learning", "gridworld", 10, -3),
+        pytest.param("q-learning", "gridworld-stochastic", 10_000, -4.386, marks=pytest.mark.slow),
+        pytest.param("dqn", "cartpole", 100, 475, marks=pytest.mark.slow),
+        pytest.param("dueling-dqn", "cartpole", 100, 475, marks=pytest.mark.slow),
+        pytest.param("reinforce", "CartPole-v0", 100, 195, marks=pytest.mark.slow),
+        pytest.param("actor-critic", "CartPole-v0", 100, 195, marks=pytest.mark.slow),
+    ],
+)
+def test_each_algorithm_learns(rollick, algo, target, episodes, mark):
+    rollick("train", target, "--algo", algo, "--actors", 2, "--out", "run").ends_with(0)
+    assert mean_return(rollick, episodes) >= mark
+
+
 def test_breakout_runs(rollick, tmp_path):
-    brief = ("replay.warmup_steps=1000", "actors.envs=4", "eval.episodes=1")
+    brief = ("replay.warmup_steps=1000", "actors.envs=4", "eval.final_episodes=1")
     run = rollick("train", "breakout", *brief, "--steps", 1640, "--out", "run").ends_with(0)
     summary = summary_of(tmp_path / "run")
     assert (summary["env_steps"], summary["updates"], run.err) == (1640, 20, "")

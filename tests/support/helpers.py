@@ -14,6 +14,7 @@ import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollick.actors.packing import NStepPacker
+from rollick.actors.shaping import Shaping
 from rollick.core.loading import load_request, parse_overrides
 from rollick.core.types import Chunk, EnvSpec, Field
 
@@ -55,7 +56,8 @@ class Player:
 
     def __init__(self, envs, count, source=0, n_step=3, gamma=0.5, **options):
         self.envs, self.count = envs, count
-        self.packer = NStepPacker(envs.spec, source, n_step, gamma, **options)
+        shaping = Shaping(n_step, gamma, **options)
+        self.packer = NStepPacker(envs.spec, source, shaping, lambda _: self.bootstrap)
         self.rng = np.random.default_rng(source)
         self.first = envs.reset(np.arange(count) + 100 * source)
         self.packer.begin(self.first)
@@ -66,7 +68,8 @@ class Player:
             actions = self.rng.integers(self.envs.spec.actions, size=self.count)
             self.steps.append(self.envs.step(actions))
             self.packer.add(actions, np.full(self.count, value), self.steps[-1])
-        return self.packer.pack(lambda _: bootstrap, version=0)
+        self.bootstrap = bootstrap
+        return self.packer.pack(version=0)
 
 
 def through_a_file(state):

@@ -15,7 +15,7 @@ class Scripted(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, np.inf, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, episodes, time_limit=False, by_seed=False):
+    def __init__(self, episodes, time_limit=False, by_seed=False, note=""):
         self.episodes, self.time_limit, self.by_seed = episodes, time_limit, by_seed
         self.episode = -1
         self.shown = np.zeros(1, np.float32)  # one array, written over, as some environments do
@@ -60,6 +60,18 @@ class Endless(gymnasium.Env):
         return 7, float("nan") if self.time == self.nan_at else 1.0, False, False, {}
 
 
+class Camerashy(Scripted):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        super().__init__([[1, 1]])
+        self.render_mode = render_mode
+
+    def render(self):
+        raise OSError("no display")
+
+
+gymnasium.register("Camerashy-v0", Camerashy, disable_env_checker=True)
 gymnasium.register("Scripted-v0", Scripted, disable_env_checker=True)
 gymnasium.register("Endless-v0", Endless)
 

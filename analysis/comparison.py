@@ -1,0 +1,154 @@
+"""Groups runs that differ only by seed, and measures the groups against each other."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import RefusedError
+from ..core.presets import Settings
+from ..core.types import Array
+from .records import Record, read_record
+from .statistics import (
+    FEWEST_SEEDS,
+    Difference,
+    Estimate,
+    bootstrap,
+    differences,
+    interquartile_mean,
+    mean,
+)
+
+_SCORING = ("eval.epsilon", "eval.max_episode_steps")
+_NO_PART_IN_THE_RESULT = ("seed", "eval.clips", "eval.final_episodes")
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    method: str
+    values: dict[str, Array]
+    """For each group, one value for each seed."""
+
+    @cached_property
+    def estimates(self) -> dict[str, tuple[Estimate, Estimate]]:
+        """The mean and the interquartile mean, best first."""
+        ranked = sorted(self.values.items(), key=lambda item: -item[1].mean())
+        return {name: (bootstrap(x, mean), bootstrap(x, interquartile_mean)) for name, x in ranked}
+
+    @cached_property
+    def pairs(self) -> list[Difference]:
+        return differences(self.values)
+
+    @property
+    def verdict(self) -> str:
+        if not self.pairs:
+            return "There is one configuration, and so nothing to compare it with."
+        beaten = defaultdict(list)
+        for pair in self.pairs:
+            if pair.is_clear:
+                beaten[pair.ahead].append(pair.behind)
+        sentences = [f"{name} beats {' and '.join(rest)}." for name, rest in beaten.items()]
+        if not all(pair.is_clear for pair in self.pairs):
+            others = "Between the other pairs there is" if beaten else "There is"
+            sentences.append(f"{others} no clear difference.")
+        if any(pair.p_value is None for pair in self.pairs):
+            sentences.append(f"It takes {FEWEST_SEEDS} seeds on each side to show one.")
+        return " ".join(sentences)
+
+
+class Comparison:
+    def __init__(self, paths: list[Path]) -> None:
+        records = [read_record(path) for path in {path.resolve(): path for path in paths}.values()]
+        self.records = records
+        self.groups = _group(records)
+        # A solved run stops early, and keeps its last score. Any other ends the common span.
+        unsolved = [record.summary["env_steps"] for record in records if not record.solved]
+        self.span = min(unsolved, default=max(record.summary["env_steps"] for record in records))
+        self.measures = [
+            Measure(
+                "Final score",
+                "The mean return of each run's best policy, on episodes that did not choose it.",
+                {name: np.array([r.score for r in runs]) for name, runs in self.groups.items()},
+            ),
+            Measure(
+                "Score while learning",
+                f"The evaluation score averaged over the first {self.span:,} steps: higher for a "
+                f"run that learns from fewer steps. A solved run keeps its last score.",
+                {
+                    name: np.array([average_score(run, self.span) for run in runs])
+                    for name, runs in self.groups.items()
+                },
+            ),
+        ]
+
+    @property
+    def environments(self) -> str:
+        return ", ".join(dict.fromkeys(record.settings["env.id"] for record in self.records))
+
+    @property
+    def cautions(self) -> list[str]:
+        varied = _varying([record.settings for record in self.records])
+        found = {
+            "The environments differ, so their scores need not be comparable.": any(
+                key.startswith("env.") for key in varied
+            ),
+            "The budgets differ, which favours the final score of the larger.": bool(
+                {"steps", "minutes"} & set(varied)
+            ),
+            "The runs are scored under different rules.": bool(set(_SCORING) & set(varied)),
+            "Some episodes were stopped at the evaluation's step limit.": any(
+                record.summary["score"]["capped_episodes"] for record in self.records
+            ),
+        }
+        return [caution for caution, applies in found.items() if applies]
+
+
+def average_score(record: Record, span: int) -> float:
+    steps = np.linspace(0, span, 1001)
+    return float(np.trapezoid(np.interp(steps, record.curve.steps, record.curve.score), dx=1e-3))
+
+
+def _group(records: list[Record]) -> dict[str, list[Record]]:
+    by_settings: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by_settings[json.dumps(_identity(record), sort_keys=True)].append(record)
+    firsts = [runs[0] for runs in by_settings.values()]
+    groups = {}
+    for runs in by_settings.values():
+        label = _label(runs[0], firsts)
+        if len({run.seed for run in runs}) < len(runs):
+            paths = ", ".join(str(run.path) for run in runs)
+            raise RefusedError(f"runs of {label} repeat a seed, and would count twice: {paths}")
+        groups[label] = sorted(runs, key=lambda run: run.seed)
+    return groups
+
+
+def _identity(record: Record) -> Settings:
+    return {k: value for k, value in record.settings.items() if k not in _NO_PART_IN_THE_RESULT}
+
+
+def _label(record: Record, groups: list[Record]) -> str:
+    """Its algorithm, and the settings that tell it from that algorithm's other groups."""
+    own = _identity(record)
+    kin = [other for other in groups if other.settings["algo"] == own["algo"]]
+    keys = _varying([_identity(other) for other in kin])
+    if "env.id" in keys:  # leave out what only follows from the environment
+        keys = [key for key in keys if key == "env.id" or _varies_by_choice(key, kin)]
+    words = [f"{key}={json.dumps(own.get(key)).strip(chr(34))}" for key in keys]
+    return " ".join([own["algo"], *words])
+
+
+def _varies_by_choice(key: str, kin: list[Record]) -> bool:
+    by_env = defaultdict(list)
+    for record in kin:
+        by_env[record.settings["env.id"]].append(record.settings)
+    return any(key in _varying(settings) for settings in by_env.values())
+
+
+def _varying(settings: list[Settings]) -> list[str]:
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]

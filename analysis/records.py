@@ -1,0 +1,72 @@
+"""What a finished run's folder says of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from ..core.errors import RefusedError
+from ..core.loading import settings_of
+from ..core.presets import Settings
+from ..core.run_folder import RunFolder
+from ..core.types import Array
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Evaluations, after a first point for the episodes that training began with."""
+
+    steps: Array
+    episodes: Array
+    seconds: Array
+    score: Array
+    length: Array
+
+
+@dataclass(frozen=True)
+class Record:
+    path: Path
+    settings: Settings
+    summary: dict[str, Any]
+    curve: Curve
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["seed"])
+
+    @property
+    def score(self) -> float:
+        return float(self.summary["score"]["mean_return"])
+
+    @property
+    def solved(self) -> bool:
+        return bool(self.summary["stop_reason"] == "solved")
+
+
+def read_record(path: Path) -> Record:
+    run = RunFolder.open(path)
+    summary = run.summary()
+    if summary is None or not run.is_finished:
+        state = f"ended with {summary['stop_reason']!r}" if summary else "has no summary.json"
+        raise RefusedError(f"{path} is not a finished run: it {state}")
+    return Record(path, settings_of(run.config()), summary, _read_curve(path))
+
+
+def _read_curve(path: Path) -> Curve:
+    events = EventAccumulator(str(path), size_guidance={"scalars": 0, "images": 1}).Reload()
+    tags = events.Tags()["scalars"]
+    if not {"score/eval", "actors/episodes"} <= set(tags):
+        raise RefusedError(f"{path} has lost its TensorBoard events, which hold its curves")
+
+    def values(name: str) -> Array:
+        opening = events.Scalars(f"{name}/train" if f"{name}/train" in tags else f"{name}/eval")
+        return np.array([event.value for event in opening[:1] + events.Scalars(f"{name}/eval")])
+
+    steps = np.array([0] + [event.step for event in events.Scalars("score/eval")])
+    began = events.FirstEventTimestamp()
+    marks = [(e.step, e.value, e.wall_time - began) for e in events.Scalars("actors/episodes")]
+    at, episodes, seconds = np.array([(0, 0, 0), *marks]).T
+    episodes, seconds = np.interp(steps, at, episodes), np.interp(steps, at, seconds)
+    return Curve(steps, episodes, seconds, values("score"), values("episode_length"))

@@ -1,0 +1,108 @@
+"""Writes a comparison as one HTML page, with its figures and data beside it."""
+
+import base64
+import csv
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..core.errors import RefusedError
+from .comparison import Comparison
+from .plots import draw
+from .statistics import Estimate
+
+_MARKER = ".rollick-comparison"
+
+Rows = Iterator[dict[str, Any]]
+
+
+def claim_folder(out: Path) -> None:
+    """Only a new folder or an earlier comparison's, so that nothing else is overwritten."""
+    try:
+        if out.exists() and any(out.iterdir()) and not (out / _MARKER).exists():
+            raise RefusedError(
+                f"{out} holds something other than a comparison; choose another --out"
+            )
+        out.mkdir(parents=True, exist_ok=True)
+        (out / _MARKER).touch()
+    except OSError as error:
+        raise RefusedError(f"cannot create {out}: {error.strerror}") from error
+
+
+def write_report(comparison: Comparison, out: Path) -> Path:
+    plots = draw(comparison)
+    for name, png in plots.items():
+        (out / f"{name}.png").write_bytes(png)
+    for name, table in {"runs": _runs, "estimates": _estimates, "curves": _curves}.items():
+        rows = list(table(comparison))
+        with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+
+    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    jinja.filters.update(interval=interval, median=statistics.median)
+    page = jinja.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+        comparison=comparison,
+        runs=list(_runs(comparison)),
+        plots={name: base64.b64encode(png).decode() for name, png in plots.items()},
+    )
+    (out / "report.html").write_text(page, "utf-8")
+    return out / "report.html"
+
+
+def as_text(comparison: Comparison) -> str:
+    lines = []
+    width = max(map(len, comparison.groups))
+    for measure in comparison.measures:
+        lines.append(f"\n{measure.title}: mean [95% interval], and interquartile mean")
+        for name, (mean, middle) in measure.estimates.items():
+            lines.append(f"  {name:{width}}  {interval(mean):28}  {interval(middle)}")
+        lines.append(measure.verdict)
+    return "\n".join([*lines, "", *comparison.cautions])
+
+
+def interval(estimate: Estimate) -> str:
+    value, low, high = estimate
+    return f"{value:.2f}" if math.isnan(low) else f"{value:.2f} [{low:.2f}, {high:.2f}]"
+
+
+def _runs(comparison: Comparison) -> Rows:
+    _, learning = comparison.measures
+    for name, runs in comparison.groups.items():
+        for run, average in zip(runs, learning.values[name], strict=True):
+            yield {
+                "configuration": name,
+                "seed": run.seed,
+                "final_score": run.score,
+                "final_episodes": run.summary["score"]["episodes"],
+                "score_while_learning": float(average),
+                **{key: run.summary[key] for key in ("stop_reason", "env_steps", "wall_seconds")},
+                "folder": run.path.absolute(),
+            }
+
+
+def _estimates(comparison: Comparison) -> Rows:
+    for measure in comparison.measures:
+        for name, estimates in measure.estimates.items():
+            for statistic, estimate in zip(("mean", "interquartile mean"), estimates, strict=True):
+                row = {"measure": measure.title, "configuration": name, "statistic": statistic}
+                yield row | estimate._asdict()
+
+
+def _curves(comparison: Comparison) -> Rows:
+    for name, runs in comparison.groups.items():
+        for run in runs:
+            columns = asdict(run.curve)
+            for point in zip(*(column.tolist() for column in columns.values()), strict=True):
+                yield {
+                    "configuration": name,
+                    "seed": run.seed,
+                    **dict(zip(columns, point, strict=True)),
+                }

@@ -1,0 +1,76 @@
+"""Compare finished runs, or train algorithms and settings on a target and compare those."""
+
+import argparse
+import re
+from pathlib import Path
+
+from ..core.errors import RefusedError
+from .arguments import BUDGET_FLAGS, SEED, add_setting_flags, as_overrides, whole_number
+
+_SWEEP_FLAGS = ("algos", "seeds", "first_seed", "sweep", "address", *BUDGET_FLAGS)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "rollick compare (RUN... | TARGET [KEY=VALUE ...] [options]) [--out DIR]"
+    parser.add_argument(
+        "words", metavar="RUN... | TARGET", nargs="+", help="a folder stands for all the runs in it"
+    )
+    parser.add_argument(
+        "--algos", metavar="A,B", help="rllib-dqn and rllib-ppo too (default: apex)"
+    )
+    parser.add_argument("--seeds", metavar="N", type=whole_number(1, 1000), help="default: 5")
+    parser.add_argument("--first-seed", metavar="N", type=whole_number(*SEED), help="default: 0")
+    parser.add_argument(
+        "--sweep", metavar="KEY=LIST", action="append", help="such as n_step=[1,3]; may be repeated"
+    )
+    add_setting_flags(parser, BUDGET_FLAGS)
+    parser.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="default: runs/compare[-TARGET]")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..core.presets import PRESETS
+
+    first = arguments.words[0]
+    flags = [flag for flag in _SWEEP_FLAGS if getattr(arguments, flag) is not None]
+    names_a_target = first.lower() in PRESETS and (flags or len(arguments.words) == 1)
+    if names_a_target or not any(Path(word).is_dir() for word in arguments.words):
+        out = arguments.out or Path("runs", "compare-" + re.sub(r"[^\w-]+", "-", first))
+        paths = _train(arguments, out)
+    elif flags:
+        raise RefusedError(f"--{flags[0].replace('_', '-')} is for a TARGET, not for run folders")
+    else:
+        from ..core.run_folder import find_runs
+
+        out = arguments.out or Path("runs/compare")
+        paths = [path for word in arguments.words for path in find_runs(Path(word))]
+    from ..analysis.comparison import Comparison
+    from ..analysis.report import as_text, claim_folder, write_report
+
+    comparison = Comparison(paths)
+    claim_folder(out)
+    print(f"{as_text(comparison)}\nReport: {write_report(comparison, out)}")
+    return 0
+
+
+def _train(arguments: argparse.Namespace, out: Path) -> list[Path]:
+    from ..cluster.sweeps import plan_sweep
+    from ..core.loading import parse_overrides
+
+    target, *words = arguments.words
+    first_seed = arguments.first_seed or 0
+    runs = plan_sweep(
+        target,
+        parse_overrides(words + as_overrides(arguments, BUDGET_FLAGS)),
+        (arguments.algos or "").replace(",", " ").split(),
+        range(first_seed, first_seed + (arguments.seeds or 5)),
+        parse_overrides(arguments.sweep or []),
+        out,
+    )
+    from ..analysis.report import claim_folder
+    from ..cluster.sweeping import check_sweep, finish_sweep
+
+    check_sweep(runs)
+    claim_folder(out)
+    finish_sweep(runs, arguments.address)
+    return [run.path for run in runs]

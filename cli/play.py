@@ -1,0 +1,48 @@
+"""Film a run's policy as a GIF or an MP4."""
+
+import argparse
+from pathlib import Path
+
+from ..core.errors import RefusedError
+from .arguments import SEED, whole_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("--to", metavar="FILE.gif|FILE.mp4", type=Path, required=True)
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--last", action="store_true", help="the newest policy, not the best")
+    which.add_argument(
+        "--stages", metavar="N", type=whole_number(2, 8), help="early to late policies side by side"
+    )
+    parser.add_argument(
+        "--seed", metavar="N", type=whole_number(*SEED), default=0, help="default: 0"
+    )
+    parser.add_argument(
+        "--seconds",
+        metavar="N",
+        type=whole_number(1, 1800),
+        default=180,
+        help="at most (default: 180)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..core.run_folder import PolicyName, RunFolder
+
+    to: Path = arguments.to
+    if to.suffix.lower() not in (".gif", ".mp4"):
+        raise RefusedError(f"--to {to} should end in .gif or .mp4")
+    if not to.parent.is_dir() or to.is_dir():
+        raise RefusedError(f"--to {to} should name a file in a folder that exists")
+    folder = RunFolder.open(arguments.run)
+    from ..analysis.video import spread_stages, write_video
+
+    policies: list[PolicyName] = ["last" if arguments.last else "best"]
+    if arguments.stages:
+        policies = spread_stages(folder, arguments.stages)
+    video = write_video(folder, policies, to, arguments.seed, arguments.seconds)
+    scores = "; ".join(f"{title}: {score:g}" for title, score in video.scores.items())
+    ending = f", cut at --seconds {arguments.seconds}" if video.cut_short else ""
+    print(f"Wrote {to}: {video.frames:,} frames{ending}. Score of {scores}")
+    return 0

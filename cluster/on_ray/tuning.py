@@ -1,0 +1,88 @@
+"""Trains a sweep's runs through Ray Tune.
+
+A trial is a whole run in one process on one core. It starts no actors of its own, so trials cannot
+deadlock by each holding a part of what they need.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ray import tune
+
+from ...core.algorithms import RLLIB
+from ...replay.sizing import replay_bytes
+from ..planning import make_plan
+from ..sweeps import SweptRun
+from ..training import checked_spec, train
+from .placement import survey
+from .session import temporary_environment
+
+_GPU_SHARE = 0.25
+
+
+class RunTrial(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        os.environ.update(config["environment"])
+
+    def step(self) -> dict[str, Any]:
+        run: SweptRun = self.config["run"]
+        # Before the clock starts, or a process's first trial would pay for them.
+        import_module("torch._dynamo")
+        wiring = ".rllib" if run.request.config.family is RLLIB else "..local"
+        import_module(wiring, __package__)
+        if run.path.exists():  # cut short last time: set aside, out of sight of `compare`
+            run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
+        return {"summary": train(run.request, run.path, local=True).summary, "done": True}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+
+class _Announcer(tune.Callback):
+    def __init__(self, announce: Callable[[SweptRun], None]) -> None:
+        self._announce = announce
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._announce(trial.config["run"])
+
+
+def run_trials(
+    runs: list[SweptRun], environment: dict[str, str], announce: Callable[[SweptRun], None]
+) -> list[Exception]:
+    """Gives the errors of those that failed. One failure does not stop the others."""
+    needs = {group: _needs(run) for group, run in {r.path.parent: r for r in runs}.items()}
+    trainable = tune.with_resources(RunTrial, lambda config: needs[config["run"].path.parent])
+    quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    with tempfile.TemporaryDirectory() as storage, temporary_environment(quiet):
+        results = tune.Tuner(
+            trainable,
+            param_space={"run": tune.grid_search(runs), "environment": environment | quiet},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
+            ),
+            run_config=tune.RunConfig(
+                storage_path=storage,
+                verbose=0,
+                callbacks=[_Announcer(announce)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    return list(results.errors)
+
+
+def _needs(run: SweptRun) -> tune.PlacementGroupFactory:
+    """Never more than one node has, so that no trial waits for ever."""
+    config = run.request.config
+    hardware = survey(config).hardware
+    plan = make_plan(run.request, checked_spec(config), 0, hardware, on_ray=False)
+    wants_gpu = hardware.gpu and (plan.spec.has_pictures or config.learner.device == "cuda")
+    needs = {
+        "CPU": min(plan.learner_threads, hardware.node_cores),
+        "GPU": _GPU_SHARE * wants_gpu,
+        "memory": replay_bytes(plan.config, plan.spec),
+    }
+    return tune.PlacementGroupFactory([needs])

@@ -1,0 +1,13 @@
+"""Where an algorithm's experience goes."""
+
+from ..core.budget import Budget
+from ..core.config import Config
+from ..core.types import EnvSpec
+from .queue import RoundQueue
+from .service import Replay
+
+
+def make_store(config: Config, spec: EnvSpec, budget: Budget) -> Replay | RoundQueue:
+    if config.family.uses_replay:
+        return Replay(config, spec, budget)
+    return RoundQueue(config.actor_count, budget)

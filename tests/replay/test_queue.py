@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from rollick.core.budget import Budget
+from rollick.core.types import Parcel, Sample
+from rollick.replay.queue import RoundQueue
+
+
+def parcel(source, version, count=2):
+    column = np.full(count, source)
+    seen = {"state": column[:, None]}
+    return Parcel(source, version, Sample(column, seen, column, column, column, seen, column, 0.0))
+
+
+def test_a_round_waits_for_every_actor_and_is_handed_over_once():
+    queue = RoundQueue(2, Budget(100, None, 0))
+    assert queue.offer(parcel(1, version=0))
+    assert queue.take() is None
+    assert queue.offer(parcel(0, version=0))
+    assert queue.take().reward.tolist() == [0, 0, 1, 1]
+    assert queue.take() is None
+    with pytest.raises(RuntimeError, match="round 1 got steps from version 0"):
+        queue.offer(parcel(0, version=0))
+
+
+def test_a_round_that_the_budget_cuts_is_not_learnt():
+    queue = RoundQueue(1, Budget(5, None, 0))
+    assert queue.offer(parcel(0, version=0, count=9))
+    assert queue.take() is None
+    assert (queue.status().env_steps, queue.status().exhausted) == (5, True)
