@@ -35,6 +35,7 @@ _REPLAY_ONLY = (
     "network.dueling",
     "learner.batch_size",
     "learner.double",
+    "learner.munchausen",
     "learner.target_period_steps",
     "learner.broadcast_period_steps",
     "learner.prefetch_samples",

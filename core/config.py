@@ -108,6 +108,10 @@ class LearnerConfig(Section):
     """Gradients are scaled down to this norm."""
     double: bool = True
     """Whether the online network picks the action that the target network values."""
+    munchausen: Fraction = 0.0
+    """Weight of the log-policy in the target, which widens the gaps between actions. 0 is off."""
+    munchausen_temperature: Positive = 0.03
+    """Of the softmax policy in Munchausen targets, in units of reward."""
     target_period_steps: Count = 500
     """Steps between copies of the online network to the target network."""
     broadcast_period_steps: Count = 128

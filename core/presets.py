@@ -32,7 +32,8 @@ _KINDS: dict[str, Settings] = {
         "replay.warmup_steps": 10_000,
         "replay.samples_per_step": 4,
         "learner.learning_rate": 5e-4,
-        "learner.target_period_steps": 6_400,
+        "learner.munchausen": 0.9,
+        "learner.target_period_steps": 3_200,
         "learner.broadcast_period_steps": 512,
         "learner.prefetch_samples": 256,
         "eval.epsilon": 0.01,
@@ -81,6 +82,7 @@ _DQN: Settings = {
     "replay.samples_per_step": 8,  # an update every 4 steps
     "learner.batch_size": 32,
     "learner.double": False,
+    "learner.munchausen": 0,
 }
 _DQN_TUNED: dict[str, Settings] = {
     "atari": {

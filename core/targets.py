@@ -4,13 +4,23 @@ import torch
 from torch import Tensor
 
 
-def q_target(reward: Tensor, discount: Tensor, q_next: Tensor, q_selector: Tensor) -> Tensor:
-    """Bootstrap from `q_next` at the action that `q_selector` prefers.
+def q_target(
+    reward: Tensor, discount: Tensor, q_next: Tensor, q_selector: Tensor, temperature: float = 0.0
+) -> Tensor:
+    """Bootstrap from `q_next` at the action that `q_selector` prefers, softly above temperature 0.
 
     With the online network as the selector this is double Q-learning (van Hasselt et al. 2016).
     reward, discount: [batch]. q_next, q_selector: [batch, actions].
     """
-    return reward + discount * chosen(q_next, q_selector.argmax(1))
+    if not temperature:
+        return reward + discount * chosen(q_next, q_selector.argmax(1))
+    log_pi = (q_selector / temperature).log_softmax(1)
+    return reward + discount * (log_pi.exp() * (q_next - temperature * log_pi)).sum(1)
+
+
+def munchausen_bonus(q: Tensor, action: Tensor, temperature: float) -> Tensor:
+    """tau log pi(action), at least -1 (Vieillard et al. 2020). q: [batch, actions]."""
+    return (temperature * chosen((q / temperature).log_softmax(1), action)).clamp(min=-1)
 
 
 def chosen(q: Tensor, action: Tensor) -> Tensor:

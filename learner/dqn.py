@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..core.config import Config
 from ..core.networks import Network
-from ..core.targets import chosen, q_target, weighted_huber
+from ..core.targets import chosen, munchausen_bonus, q_target, weighted_huber
 from ..core.types import EnvSpec, Snapshot, State
 from .algorithm import Algorithm, Update
 from .device import Transitions
@@ -30,6 +30,8 @@ class DQN(Algorithm):
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._batch_size = config.learner.batch_size
         self._target_period = config.updates_in(config.learner.target_period_steps)
+        self._munchausen = config.learner.munchausen
+        self._temperature = config.learner.munchausen_temperature if self._munchausen else 0.0
         torch.manual_seed(config.seed)
         self.online = Network(spec, config.network, device)
         self._target = copy.deepcopy(self.online).frozen()
@@ -54,20 +56,25 @@ class DQN(Algorithm):
         reached = self._target.inputs(transitions.next_observation)
         q_next = self._target(reached)
         q_selector = self._selector(reached) if self._selector else q_next
-        target = q_target(transitions.reward, transitions.discount, q_next, q_selector)
+        reward, discount = transitions.reward, transitions.discount
+        target = q_target(reward, discount, q_next, q_selector, self._temperature)
         inputs = self._target.inputs(transitions.observation)
         columns = (transitions.action, target, transitions.weight, *inputs)
         rows = zip(*(column.split(self._batch_size) for column in columns), strict=True)
         return [Batch(inputs, action, target, weight) for action, target, weight, *inputs in rows]
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        q = chosen(self.online(batch.inputs), batch.action)
-        loss = weighted_huber(q, batch.target, batch.weight)
+        q_all, target = self.online(batch.inputs), batch.target
+        if self._munchausen:  # from the online network, whose values are already at hand
+            bonus = munchausen_bonus(q_all.detach(), batch.action, self._temperature)
+            target = target + self._munchausen * bonus
+        q = chosen(q_all, batch.action)
+        loss = weighted_huber(q, target, batch.weight)
         norm = self._optimizer.step(loss, learning_rate)
         self.updates += 1
 
         q, loss = q.detach(), loss.detach()
-        error = (batch.target - q).abs()
+        error = (target - q).abs()
         figures = {"loss": loss, "q": q.mean(), "td_error": error.mean(), "gradient_norm": norm}
         return Update(figures, error)
 

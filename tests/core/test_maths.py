@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from rollick.core.budget import Budget
 from rollick.core.networks import dueling_q
 from rollick.core.returns import n_step_windows
 from rollick.core.seeds import Purpose, env_seeds, random_stream
-from rollick.core.targets import q_target, weighted_huber
+from rollick.core.targets import munchausen_bonus, q_target, weighted_huber
 
 
 def test_double_q_values_the_selectors_action_with_the_other_network():
@@ -15,6 +17,15 @@ def test_double_q_values_the_selectors_action_with_the_other_network():
     reward, discount = tensor([1.0, 2.0]), tensor([0.5, 0.0])
     assert q_target(reward, discount, q_next, selector).tolist() == [6.0, 2.0]
     assert q_target(reward, discount, q_next, q_next).tolist() == [11.0, 2.0]
+
+
+def test_munchausen_terms():
+    q = 0.5 * tensor([[0.25, 0.75], [0.001, 0.999]]).log()  # at temperature 0.5, these are pi
+    bonus = munchausen_bonus(q, tensor([0, 0]), temperature=0.5)
+    assert bonus.tolist() == pytest.approx([0.5 * math.log(0.25), -1])
+    target = q_target(tensor([1.0]), tensor([0.5]), tensor([[4.0, 8.0]]), q[:1], temperature=0.5)
+    entropy = -(0.25 * math.log(0.25) + 0.75 * math.log(0.75))
+    assert target.item() == pytest.approx(1 + 0.5 * (7 + 0.5 * entropy))
 
 
 def test_huber_is_square_near_zero_and_linear_beyond_one():
