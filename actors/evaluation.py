@@ -35,8 +35,9 @@ class Evaluator:
             return next(self._work, False)
 
     def score(self) -> Score | None:
-        """The result of the last trial started, once it is complete."""
-        return self._score
+        """The result of the last trial started, handed over once, when it is complete."""
+        score, self._score = self._score, None
+        return score
 
     def close(self) -> None:
         self._player.close()

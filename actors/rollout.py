@@ -7,7 +7,7 @@ from ..core.config import Config
 from ..core.metrics import Tally
 from ..core.protocols import EnvBatch, ExperienceSink, Policy, ValuePolicy, WeightSource
 from ..core.seeds import Purpose, random_stream
-from ..core.types import Chunk, EnvSpec, Parcel, State
+from ..core.types import Chunk, EnvSpec, Parcel, Snapshot, State
 from .collectors import EpisodeCollector, StepCollector
 from .packing import NStepPacker
 from .parcels import ParcelPacker
@@ -34,7 +34,7 @@ class Rollout:
             else StepCollector(config, index, make_envs(config.envs_per_actor), self._packer)
         )
         self._rng = random_stream(config.seed, Purpose.TRAINING, index)
-        self._version = -1
+        self._playing: Snapshot | None = None
         self._unsent: Chunk | Parcel | None = None
         self.tally = Tally()
 
@@ -42,14 +42,14 @@ class Rollout:
         """Play, unless something is waiting to be sent, and offer it. False if it has to wait."""
         if self._unsent is None:
             snapshot = self._weights.newest()
-            if self._on_policy and snapshot.version == self._version:
+            if self._on_policy and snapshot is self._playing:
                 return False
             with self.tally.busy("actors"):
-                if snapshot.version != self._version:
+                if snapshot is not self._playing:  # a restarted learner may reuse a version
                     self._policy.load(snapshot)
-                    self._version = snapshot.version
+                    self._playing = snapshot
                 self._collector.collect(self._policy, self._sink.progress, self._rng, self.tally)
-                self._unsent = self._packer.pack(self._version)
+                self._unsent = self._packer.pack(snapshot.version)
         if not self._sink.offer(self._unsent):
             return False
         self._unsent = None

@@ -3,7 +3,7 @@
 from ..core.config import Config
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
-from ..core.types import Snapshot
+from ..core.types import Snapshot, State
 
 _STANDARD_ERRORS = 3
 
@@ -21,7 +21,9 @@ class Selector:
         self.started_at = 0
         """The training step at which the last evaluation began."""
         self.best: Snapshot | None = None
-        self.best_mean = float("-inf")
+        self.best_mean: float | None = None
+        self.last_judged: int | None = None
+        """The version of the last policy to be scored."""
         self.solved = False
 
     def is_due(self, env_steps: int) -> bool:
@@ -43,9 +45,31 @@ class Selector:
         elif self._mark is not None and score.mean >= self._mark:
             self._confirming = True
             return self._next_trial(snapshot, self._config.confirm_episodes)
-        if self.solved or score.mean >= self.best_mean:
+        self.last_judged = snapshot.version
+        if self.solved or self.best_mean is None or score.mean >= self.best_mean:
             self.best, self.best_mean = snapshot, score.mean
         return None
+
+    def state(self) -> State:
+        """A trial in progress is not part of it."""
+        return {
+            "trials": self._trials,
+            "spent": self._spent,
+            "started_at": self.started_at,
+            "last_judged": self.last_judged,
+            "best": self.best and {"version": self.best.version, "weights": self.best.online},
+            "best_mean": self.best_mean,
+            "solved_score": self._config.solved_score if self.solved else None,
+        }
+
+    def restore(self, state: State) -> None:
+        self._trials, self._spent = state["trials"], state["spent"]
+        self.started_at, self.last_judged = state["started_at"], state["last_judged"]
+        if best := state["best"]:
+            self.best = Snapshot(best["version"], best["weights"], {})
+        self.best_mean = state["best_mean"]
+        reached, wanted = state["solved_score"], self._config.solved_score
+        self.solved = reached is not None and wanted is not None and reached >= wanted
 
     def _next_trial(self, snapshot: Snapshot, episodes: int) -> Trial:
         self._trials += 1

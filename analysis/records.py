@@ -65,8 +65,10 @@ def _read_curve(path: Path) -> Curve:
         return np.array([event.value for event in opening[:1] + events.Scalars(f"{name}/eval")])
 
     steps = np.array([0] + [event.step for event in events.Scalars("score/eval")])
-    began = events.FirstEventTimestamp()
-    marks = [(e.step, e.value, e.wall_time - began) for e in events.Scalars("actors/episodes")]
-    at, episodes, seconds = np.array([(0, 0, 0), *marks]).T
-    episodes, seconds = np.interp(steps, at, episodes), np.interp(steps, at, seconds)
+
+    def total(tag: str) -> Array:
+        at, counts = np.array([(0, 0), *((e.step, e.value) for e in events.Scalars(tag))]).T
+        return np.asarray(np.interp(steps, at, counts))
+
+    episodes, seconds = total("actors/episodes"), total("run/wall_seconds")
     return Curve(steps, episodes, seconds, values("score"), values("episode_length"))

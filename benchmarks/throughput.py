@@ -61,6 +61,7 @@ def rollick(watch: Stopwatch, **changes: Any) -> Result:
         "network.dueling": False,
         "network.layer_norm": False,
         "learner.double": False,
+        "learner.munchausen": 0,
         "learner.batch_size": BATCH,
         "learner.target_period_steps": TARGET_PERIOD_STEPS,
         "replay.samples_per_step": SAMPLES_PER_STEP,
@@ -73,8 +74,7 @@ def rollick(watch: Stopwatch, **changes: Any) -> Result:
         steps = updates = 0
         while watch.running(steps, updates):
             report = wiring.advance()
-            steps = report.status.env_steps
-            updates += int(report.tally.sums["learner/updates"])
+            steps, updates = report.status.env_steps, report.updates
         plan = wiring.plan
     return watch.result(Replay(plan.config, plan.spec, plan.budget).buffer.nbytes / CAPACITY)
 

@@ -8,6 +8,7 @@ BUDGET_FLAGS = {
     "steps": ("steps", "N", "budget in agent steps, summed over actors"),
     "minutes": ("minutes", "M", "budget in minutes"),
 }
+ACTORS_FLAG = {"actors": ("actors.count", "N", "rollout actors")}
 
 SettingFlags = dict[str, tuple[str, str, str]]
 """By flag: the setting that it stands for, its placeholder and its help."""
@@ -25,6 +26,12 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
 def add_setting_flags(parser: argparse.ArgumentParser, flags: SettingFlags) -> None:
     for flag, (_, metavar, text) in flags.items():
         parser.add_argument(f"--{flag}", metavar=metavar, help=text)
+
+
+def add_wiring_flags(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--local", action="store_true", help="run in one process, without Ray")
+    where.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
 
 
 def as_overrides(arguments: argparse.Namespace, flags: SettingFlags) -> list[str]:

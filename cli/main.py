@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import __version__
-from ..core.errors import RefusedError
-from . import compare, evaluate, play, train
+from ..core.errors import DiskFullError, RefusedError
+from . import compare, evaluate, play, resume, train
 
-_COMMANDS = {"train": train, "eval": evaluate, "play": play, "compare": compare}
+_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "play": play, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,8 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
     try:
         return int(arguments.command(arguments))
-    except RefusedError as error:
+    except (RefusedError, DiskFullError) as error:
         print(f"rollick: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, RefusedError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from ..core.presets import PRESETS
-from .arguments import BUDGET_FLAGS, add_setting_flags, as_overrides
+from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
 
 _FLAGS = {
     "algo": (
@@ -15,7 +15,7 @@ _FLAGS = {
     ),
     "seed": ("seed", "N", "seeds the whole run (default: 0)"),
     **BUDGET_FLAGS,
-    "actors": ("actors.count", "N", "rollout actors (default: fitted to the cores)"),
+    **ACTORS_FLAG,
 }
 
 
@@ -27,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as replay.capacity=1e6"
     )
     add_setting_flags(parser, _FLAGS)
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--local", action="store_true", help="run in one process, without Ray")
-    where.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
+    add_wiring_flags(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in runs/")
 
 

@@ -1,6 +1,8 @@
 """What the user reads: a bar on a terminal, plain lines elsewhere, and the run's log."""
 
+import os
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,10 +13,17 @@ from rich.table import Column
 _LINE_SECONDS = 10
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit. A run that was piped to `head`, or to a `tee` that died, goes on."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Display:
     def __init__(self, log_path: Path) -> None:
         self._log = log_path.open("a", encoding="utf-8", buffering=1)
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar = Progress(
             BarColumn(bar_width=None),
             TaskProgressColumn(),
@@ -30,7 +39,8 @@ class Display:
 
     def say(self, text: str) -> None:
         self.log(text)
-        self._console.print(text)
+        with suppress(OSError):  # a run outlives its terminal, or the pipe that it printed to
+            self._console.print(text)
 
     def log(self, text: str) -> None:
         self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
@@ -49,7 +59,8 @@ class Display:
 
     def close(self) -> None:
         if self._console.is_interactive:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
         self._log.close()
 
 

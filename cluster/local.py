@@ -1,20 +1,21 @@
 """All the parts in one process, taking turns in a fixed order."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 
+from ..core.checkpoints import Checkpoint
 from ..core.loading import Request
 from ..core.metrics import Tally
 from ..core.scores import Score, Trial
-from ..core.types import EnvSpec, ReplayStatus, Snapshot
+from ..core.types import EnvSpec, ReplayStatus, Segment, Snapshot
 from ..learner.device import choose_device
 from ..replay.factory import make_store
 from . import parts
 from .allocator import reuse_freed_memory
 from .hardware import available_memory, usable_cores
 from .planning import Hardware, Plan, make_plan
-from .wiring import Report
+from .wiring import NO_LIFELINE, Capture, Lifeline, Report
 
 _EVALUATION_SLICE_SECONDS = 0.25
 
@@ -48,15 +49,25 @@ class LocalWiring:
         self._training, self._evaluating = True, False
         self._turn = 0
 
-    def start(self) -> str:
+    def start(self, checkpoint: Checkpoint | None = None, lifeline: Lifeline = NO_LIFELINE) -> str:
+        """No part is ever restarted here: an error goes straight to the user, or their debugger."""
         plan, own = self.plan, self._cleanup.enter_context
+        saved = checkpoint.state if checkpoint else {}
+        self._saved_rollouts = saved.get("rollouts", {})
         reuse_freed_memory()
         self._replay = make_store(plan.config, plan.spec, plan.budget)
-        self._learner = own(closing(parts.build_learner(plan, self._replay, self._board)))
+        if checkpoint:
+            for segment in checkpoint.segments():
+                self._replay.load(segment)
+            self._replay.restore(saved["store"])
+        ends = (self._replay, self._board)
+        self._learner = own(closing(parts.build_learner(plan, *ends, saved.get("learner"))))
+        self._replay.follow(self._board.newest().version)
         threads = plan.learner_threads  # the learner rests while the emulator runs
+        states = (self._saved_rollouts.get(str(i)) for i in range(plan.config.actor_count))
         self._rollouts = [
-            own(closing(parts.build_rollout(plan, i, self._replay, self._board, threads)))
-            for i in range(plan.config.actor_count)
+            own(closing(parts.build_rollout(plan, index, *ends, state, threads)))
+            for index, state in enumerate(states)
         ]
         self._evaluator = own(closing(parts.build_evaluator(plan)))
         self._tallies = [self._replay.tally, self._learner.tally, self._evaluator.tally]
@@ -72,7 +83,7 @@ class LocalWiring:
         tally = Tally()
         for gathered in self._tallies:
             tally.merge(gathered.drain())
-        return Report(self._status(), tally, score)
+        return Report(self._status(), *self._counts(), tally, score)
 
     def published(self) -> Snapshot:
         return self._board.newest()
@@ -81,12 +92,25 @@ class LocalWiring:
         self._evaluator.start(trial)
         self._evaluating = True
 
+    def full_segments(self, saved_rows: Mapping[str, int]) -> list[Segment]:
+        return self._replay.full_segments(saved_rows)
+
+    def capture(self, saved_rows: Mapping[str, int]) -> Capture:
+        rollouts = {str(i): rollout.state() for i, rollout in enumerate(self._rollouts)}
+        store = self._replay.capture(saved_rows)
+        return Capture(self._learner.state(), self._saved_rollouts | rollouts, store)
+
     def stop_training(self) -> Snapshot:
-        self._training = False
+        self._training = self._evaluating = False
         return self._final_weights()
 
     def _final_weights(self) -> Snapshot:
+        self._replay.halted = True
+        self._learner.finish()
         return self._learner.snapshot()
+
+    def _counts(self) -> tuple[int, int]:
+        return self._learner.counts()
 
     def _train_a_moment(self) -> None:
         if not self._learner.step():

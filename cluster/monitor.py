@@ -3,12 +3,14 @@
 import math
 import statistics
 import time
+import traceback
 from collections import deque
+from dataclasses import asdict
 
 from ..core.budget import Budget
 from ..core.metrics import Tally
 from ..core.scores import Score
-from ..core.types import ReplayStatus
+from ..core.types import ReplayStatus, State
 from .charts import Charts
 from .display import Display
 from .wiring import Report
@@ -29,17 +31,22 @@ class Monitor:
         self._flushed_at = 0.0
         self.updates = 0
         self.samples = 0
+        self.restarts = 0
         self.training_seconds = 0.0
+        self._wall_seconds_before = 0.0
+        self.say = display.say
+
+    @property
+    def wall_seconds(self) -> float:
+        return self._wall_seconds_before + self._budget.elapsed_seconds
 
     def start_clock(self) -> None:
         """Speeds leave out the time that it took to build the parts."""
-        self._began = time.monotonic()
-        self._charts.start_clock()
+        self._began = time.monotonic() - self.training_seconds
+        self._charts.start_clock(self.status)
 
     def record(self, report: Report) -> None:
-        self.status = report.status
-        self.updates += int(report.tally.sums.get("learner/updates", 0))
-        self.samples += int(report.tally.sums.get("learner/samples", 0))
+        self.status, self.updates, self.samples = report.status, report.updates, report.samples
         self.training_seconds = time.monotonic() - self._began
         self._tally.merge(report.tally)
         moved_on = self.status.progress - self._flushed_at >= _INTERVAL_SHARE
@@ -57,25 +64,46 @@ class Monitor:
         if score.pictures:
             self._charts.write_pictures(self.status.env_steps, score.pictures)
 
+    def record_restart(self, notice: str, fault: Exception) -> None:
+        self.restarts += 1
+        self._display.say(notice)
+        self._display.log("".join(traceback.format_exception(fault)))
+
     def flush(self) -> None:
         self._flushed_at = self.status.progress
-        scalars = self._charts.write_interval(self.status, self._tally.drain())
+        totals = {"run/restarts": self.restarts, "run/wall_seconds": self.wall_seconds}
+        scalars = self._charts.write_interval(self.status, self._tally.drain(), totals)
         self._speeds.append(scalars["speed/steps_per_second"])
         if "score/train" in scalars:
             self._scores.append(scalars["score/train"])
         speed = statistics.fmean(self._speeds)
         self._display.show_progress(
-            max(self.status.progress, self._budget.time_share),
+            self._budget.share_spent(self.status.env_steps),
             self.status.env_steps,
             statistics.fmean(self._scores) if self._scores else None,
             speed,
             self._seconds_left(speed),
         )
 
+    def state(self, status: ReplayStatus) -> State:
+        """`status` is the checkpoint's, which may be ahead of the last report."""
+        return {
+            "status": asdict(status),
+            "restarts": self.restarts,
+            "training_seconds": self.training_seconds,
+            "wall_seconds": self.wall_seconds,
+            "charts": self._charts.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.status = ReplayStatus(**state["status"] | {"exhausted": False})
+        self.restarts, self.training_seconds = state["restarts"], state["training_seconds"]
+        self._wall_seconds_before = state["wall_seconds"]
+
     def _seconds_left(self, speed: float) -> float:
         budget, left = self._budget, math.inf
         if budget.steps and speed:
-            left = (budget.steps - self.status.env_steps) / speed
-        if budget.minutes:
-            left = min(left, 60 * budget.minutes * (1 - budget.time_share))
+            left = max(0, budget.steps - self.status.env_steps) / speed
+        if (minutes := budget.minutes_left) is not None:
+            left = min(left, 60 * minutes)
         return left

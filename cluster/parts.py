@@ -9,6 +9,7 @@ from ..actors.filming import illustrations
 from ..actors.policies import make_policy
 from ..actors.rollout import Rollout
 from ..core.protocols import BatchSource, ExperienceSink, Policy, WeightSink, WeightSource
+from ..core.types import State
 from ..envs.factory import make_envs
 from ..learner.device import choose_device
 from ..learner.factory import make_algorithm
@@ -17,21 +18,34 @@ from .planning import Plan
 
 
 def build_rollout(
-    plan: Plan, index: int, sink: ExperienceSink, weights: WeightSource, threads: int = 1
+    plan: Plan,
+    index: int,
+    sink: ExperienceSink,
+    weights: WeightSource,
+    state: State | None,
+    threads: int = 1,
 ) -> Rollout:
     config, spec = plan.config, plan.spec
     make = partial(make_envs, config.env, threads=threads)
     policy = make_policy(config, spec, training=True)
-    return Rollout(config, spec, index, make, policy, sink, weights)
+    rollout = Rollout(config, spec, index, make, policy, sink, weights)
+    if state:
+        rollout.restore(state)
+    return rollout
 
 
-def build_learner(plan: Plan, source: BatchSource, weights: WeightSink) -> Learner:
+def build_learner(
+    plan: Plan, source: BatchSource, weights: WeightSink, state: State | None
+) -> Learner:
     config, threads = plan.config, plan.learner_threads
     device = choose_device(config.learner.device)
     look_ahead = threads > 1 and config.family.uses_replay
     torch.set_num_threads((threads + 1) // 2 if look_ahead else threads)  # each half has its own
     algorithm = make_algorithm(config, plan.spec, device)
-    return Learner(config, algorithm, device, source, weights, look_ahead)
+    learner = Learner(config, algorithm, device, source, weights, look_ahead)
+    if state:
+        learner.restore(state)
+    return learner
 
 
 def build_evaluator(plan: Plan, policy: Policy | None = None) -> Evaluator:

@@ -43,13 +43,19 @@ class Plan:
     cpu_share: float
     """The part of a CPU that each actor and each learner thread reserves."""
     notices: tuple[str, ...]
+    chosen: frozenset[str]
+    """As in the request."""
 
 
 def make_plan(
     request: Request, spec: EnvSpec, started: float, hardware: Hardware, on_ray: bool
 ) -> Plan:
-    config = request.config
+    config, notices = request.config, []
     actors = config.actors.count or (_actors_for(config, hardware) if on_ray else 1)
+    most = hardware.cores * _MOST_WORKERS_PER_CORE - hardware.node_cores
+    if on_ray and actors > most and "actors.count" not in request.chosen:
+        notices.append(f"{actors} actors do not fit on {hardware.cores} CPUs.")
+        actors = _actors_for(config, hardware)
     config = config.changed("actors", count=actors)
     # The actor processes on the learner's node. They mostly wait for it, so three share a core.
     neighbours = round(actors * hardware.node_cores / hardware.cores) if on_ray else 0
@@ -59,14 +65,15 @@ def make_plan(
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
-    config, notices = _fit_replay(config, spec, room, request.chosen)
+    config, lowered = _fit_replay(config, spec, room, request.chosen)
+    notices += lowered
     if config.family.uses_replay and (config.steps or math.inf) <= config.replay.warmup_steps:
         notices.append(
             f"Nothing will be learnt: the {config.steps:,} steps all fall within "
             f"replay.warmup_steps ({config.replay.warmup_steps:,})."
         )
-    budget = Budget(config.steps, config.minutes, started)
-    return Plan(config, spec, budget, threads, cpu_share, tuple(notices))
+    budget = request.budget or Budget(config.steps, config.minutes, started)
+    return Plan(config, spec, budget, threads, cpu_share, tuple(notices), request.chosen)
 
 
 def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:

@@ -1,21 +1,27 @@
-"""Ctrl-C and SIGTERM ask a run to stop. A second one leaves at once."""
+"""Ctrl-C, SIGTERM and a closed terminal ask a run to save and stop. A second Ctrl-C leaves."""
 
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ECHO_SECONDS = 0.02  # `timeout` and some launchers deliver one signal twice
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._asked_at = 0.0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Enter this after Ray has started, since Ray installs a handler of its own."""
-        before = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+        heard = set(_SIGNALS)
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under `nohup`
+            heard.remove(signal.SIGHUP)
+        before = {number: signal.signal(number, self._handle) for number in heard}
         try:
             yield
         finally:
@@ -23,6 +29,20 @@ class StopRequest:
                 signal.signal(number, handler)
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
-        if self.signal is not None:
+        if self.signal is None:
+            self.signal, self._asked_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._asked_at > _ECHO_SECONDS:
             raise KeyboardInterrupt
-        self.signal = number
+
+
+@contextmanager
+def sheltering_children() -> Iterator[None]:
+    """Processes started inside do not hear the stop signals, nor do those that they start.
+
+    Sent to a whole process group or service, a signal would end them before the run had saved.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,125 +1,125 @@
-"""Watches a run: schedules evaluation, keeps its policies, and decides when it ends."""
+"""Watches a run: has it evaluated and saved, and decides when it ends."""
 
-import time
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
-from ..actors.selection import Selector
+from ..core.checkpoints import Checkpoint
+from ..core.loading import settings_of
 from ..core.run_folder import RunFolder
-from ..core.scores import Score, Trial
-from ..core.seeds import Purpose
+from ..core.scores import Score
 from ..core.types import Snapshot
+from .judging import Judge
 from .monitor import Monitor
+from .saving import Saver
 from .signals import StopRequest
-from .wiring import Wiring
-
-_SAVE_SECONDS = 60
+from .wiring import Capture, Lifeline, Wiring
 
 
 class Supervisor:
-    def __init__(self, wiring: Wiring, run: RunFolder, monitor: Monitor, stop: StopRequest) -> None:
-        self._wiring, self._run, self._monitor, self._stop = wiring, run, monitor, stop
-        self._config, self._budget = wiring.plan.config, wiring.plan.budget
-        self._selector = Selector(self._config)
-        self._next_save = 0.0
-        self._last_version = 0
-        self._clips = 0
+    def __init__(
+        self, wiring: Wiring, run: RunFolder, saver: Saver, monitor: Monitor, stop: StopRequest
+    ) -> None:
+        self._wiring, self._run, self._saver = wiring, run, saver
+        self._monitor, self._stop = monitor, stop
+        self._budget = wiring.plan.budget
+        self._judge = Judge(wiring, run, monitor, stop)
         self._stop_reason = "error"  # until the run shows otherwise
         self.score: Score | None = None
-        """The best policy's, on seeds that had no part in choosing it."""
+        """The best policy's."""
+
+    def start(self, checkpoint: Checkpoint | None) -> str:
+        """Gives the name of the learner's device."""
+        if checkpoint:
+            self._judge.restore(checkpoint.state["judge"])
+            self._monitor.restore(checkpoint.state["monitor"])
+        self._run.rewind(self._budget.steps_before)
+        monitor = self._monitor
+        lifeline = Lifeline(self._saver.last_checkpoint, monitor.say, monitor.record_restart)
+        return self._wiring.start(checkpoint, lifeline)
 
     def train(self) -> None:
-        self._run.save_stage(0, self._wiring.published())
-        self._monitor.start_clock()
-        while (reason := self._reason_to_stop()) is None:
-            if self._selector.is_due(self._monitor.status.env_steps):
-                self._begin_trial(self._wiring.published())
-            if time.monotonic() >= self._next_save:
-                self._save_last(self._wiring.published())
-            report = self._wiring.advance()
-            self._monitor.record(report)
-            if report.score is not None:
-                self._judge(report.score)
-
-        final = self._wiring.stop_training()
-        self._save_last(final)
-        self._monitor.record(self._wiring.advance())
-        self._monitor.flush()
-        self._run.save_stage(self._monitor.status.env_steps, final)
-        self._score_the_best(final)
-        self._stop_reason = "interrupted" if self._stop.signal else reason
+        try:
+            reason = self._train_until_done()
+        except Exception:
+            with suppress(Exception):  # the fault may be in the very parts that hold the state
+                self._stop_and_save()
+            raise
+        if self._stop.signal:
+            self._monitor.say("Saving. Press Ctrl-C again to leave at once.")
+        final, capture = self._stop_and_save()
+        if not self._stop.signal:
+            self.score = self._judge.score_the_best(final)
+            self._commit(capture)  # the best policy may have changed
+            self._saver.wait()
+        self._stop_reason = reason
 
     def summary(self) -> dict[str, Any]:
-        status, best = self._monitor.status, self._selector.best
-        updates = max(self._monitor.updates, self._last_version)
+        monitor, best = self._monitor, self._judge.selector.best
         return {
-            "stop_reason": self._stop_reason,
-            "env_steps": status.env_steps,
-            "updates": updates,
-            "samples": self._monitor.samples,
-            "replay_size": status.size,
-            "wall_seconds": round(self._budget.elapsed_seconds, 2),
-            "training_seconds": round(self._monitor.training_seconds, 2),
-            "best_policy_updates": best.version if best else self._last_version,
+            "stop_reason": "interrupted" if self._stop.signal else self._stop_reason,
+            "env_steps": monitor.status.env_steps,
+            "updates": monitor.updates,
+            "samples": monitor.samples,
+            "replay_size": monitor.status.size,
+            "wall_seconds": round(monitor.wall_seconds, 2),
+            "training_seconds": round(monitor.training_seconds, 2),
+            "restarts": monitor.restarts,
+            "best_policy_updates": best.version if best else monitor.updates,
             "score": self.score.as_json() if self.score else None,
         }
 
+    def _train_until_done(self) -> str:
+        first = self._wiring.published()
+        self._monitor.start_clock()
+        self._commit(self._saver.capture())
+        self._saver.wait()  # a folder that has a policy always has a checkpoint
+        self._judge.save_policies(first)
+        self._run.save_stage(self._budget.steps_before, first)
+        while (reason := self._reason_to_stop()) is None:
+            self._judge.begin_if_due()
+            self._saver.keep_up()
+            if self._saver.is_due:
+                self._commit(self._saver.capture())
+                self._judge.save_policies(self._wiring.published())
+            report = self._wiring.advance()
+            self._monitor.record(report)
+            if report.score is not None:
+                self._judge.record(report.score)
+        return reason
+
     def _reason_to_stop(self) -> str | None:
-        status = self._monitor.status
-        all_learnt = self._monitor.samples >= status.samples
         if self._stop.signal:
             return "interrupted"
-        if self._selector.solved:
+        if self._judge.selector.solved:
             return "solved"
-        if status.exhausted and all_learnt:
+        if self._monitor.status.exhausted:
             return "steps"
-        return "minutes" if self._budget.time_share >= 1 else None
+        return "minutes" if self._budget.minutes_left == 0 else None
 
-    def _score_the_best(self, final: Snapshot) -> None:
-        selector = self._selector
-        contested = selector.best is not None and selector.best.version != final.version
-        if contested and not selector.solved and not self._stop.signal:
-            self._begin_trial(final, confirm=False)
-            if score := self._await_score():
-                self._judge(score)
-        if self._stop.signal:
+    def _stop_and_save(self) -> tuple[Snapshot, Capture]:
+        final = self._wiring.stop_training()
+        capture = self._saver.capture()
+        self._monitor.record(self._wiring.advance())
+        self._monitor.flush()
+        self._commit(capture)
+        self._saver.wait()
+        self._judge.save_policies(final)
+        self._run.save_stage(capture.store.status.env_steps, final)
+        return final, capture
+
+    def _commit(self, capture: Capture) -> None:
+        if self._budget.is_empty:  # nothing is trained, so the checkpoint that was loaded stands
             return
-        settings, seed = self._config.eval, self._config.seed
-        trial = Trial(selector.best or final, settings.final_episodes, seed, Purpose.REPORTING)
-        self._wiring.evaluate(replace(trial, pictures=settings.clips > 0))
-        self.score = self._await_score()
-        if self.score:
-            self._monitor.record_pictures(self.score)
-            if selector.best is None:
-                self._monitor.record_score(self.score, self._monitor.status.env_steps)
-
-    def _await_score(self) -> Score | None:
-        while not self._stop.signal:
-            if score := self._wiring.advance().score:
-                return score
-        return None
-
-    def _begin_trial(self, snapshot: Snapshot, confirm: bool = True) -> None:
-        status = self._monitor.status
-        clips_due = min(int(status.progress * self._config.eval.clips), self._config.eval.clips - 1)
-        trial = self._selector.begin(snapshot, status.env_steps, confirm)
-        self._wiring.evaluate(replace(trial, pictures=clips_due > self._clips))
-        self._clips = max(self._clips, clips_due)
-        self._run.save_stage(status.env_steps, snapshot)
-
-    def _judge(self, score: Score) -> None:
-        selector, previous = self._selector, self._selector.best
-        self._monitor.record_pictures(score)
-        if longer_trial := selector.record(score):
-            self._wiring.evaluate(longer_trial)
-            return
-        self._monitor.record_score(score, selector.started_at)
-        if selector.best is not None and selector.best is not previous:
-            self._run.save_policy("best", selector.best)
-
-    def _save_last(self, snapshot: Snapshot) -> None:
-        self._run.save_policy("last", snapshot)
-        if self._selector.best is None:
-            self._run.save_policy("best", snapshot)
-        self._last_version = snapshot.version
-        self._next_save = time.monotonic() + _SAVE_SECONDS
+        plan = self._wiring.plan
+        state = {
+            "settings": settings_of(plan.config),
+            "chosen": sorted(plan.chosen),
+            "spec": plan.spec.as_json(),
+            "minutes_left": self._budget.minutes_left,
+            "learner": capture.learner,
+            "rollouts": capture.rollouts,
+            "store": capture.store.state,
+            "judge": self._judge.state(),
+            "monitor": self._monitor.state(capture.store.status),
+        }
+        self._saver.commit(capture.store.status.env_steps, state)

@@ -6,14 +6,27 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Budget:
+    """What one command may spend. A resumed run's schedules spread what is left of them over it."""
+
     steps: int | None
+    """The run's total, with `steps_before`."""
     minutes: float | None
     started: float
     """When the command started, in seconds since the epoch."""
+    steps_before: int = 0
+    progress_before: float = 0.0
+
+    @property
+    def is_empty(self) -> bool:
+        return self.steps_left(self.steps_before) == 0 or self.minutes == 0
 
     @property
     def elapsed_seconds(self) -> float:
         return time.time() - self.started
+
+    @property
+    def minutes_left(self) -> float | None:
+        return None if self.minutes is None else max(0.0, self.minutes - self.elapsed_seconds / 60)
 
     @property
     def time_share(self) -> float:
@@ -23,6 +36,15 @@ class Budget:
     def steps_left(self, env_steps: int) -> int | None:
         return None if self.steps is None else max(0, self.steps - env_steps)
 
+    def share_spent(self, env_steps: int) -> float:
+        """Of whichever limit is nearer."""
+        return max(min(1.0, env_steps / self.steps) if self.steps else 0.0, self.time_share)
+
     def progress(self, env_steps: int) -> float:
         """From 0 to 1: by steps where there is a step budget, else by the clock."""
-        return min(1.0, env_steps / self.steps) if self.steps else self.time_share
+        span = self.steps_left(self.steps_before)
+        if span is None:
+            share = self.time_share
+        else:
+            share = min(1.0, (env_steps - self.steps_before) / span) if span else 0.0
+        return self.progress_before + (1 - self.progress_before) * share

@@ -157,6 +157,15 @@ class EvalConfig(Section):
     """Fresh episodes that confirm it: their mean, less three standard errors, must reach it."""
 
 
+class RecoveryConfig(Section):
+    checkpoint_seconds: Positive = 60.0
+    """The longest time between checkpoints. They come sooner while a command is young."""
+    stall_seconds: Real = Field(default=30.0, ge=3)
+    """On Ray, a part is replaced once one step, reset or update has taken this long."""
+    restarts: Whole = Field(default=5, ge=0)
+    """On Ray, the most restarts of one part in a row. The next failure ends the run."""
+
+
 class Config(Section):
     algo: Annotated[Name, AnyCase] = "apex"
     """`apex`, `dqn`, `dueling-dqn`, `q-learning`, `reinforce` or `actor-critic`."""
@@ -179,6 +188,7 @@ class Config(Section):
     policy: PolicyConfig = PolicyConfig()
     table: TableConfig = TableConfig()
     eval: EvalConfig = EvalConfig()
+    recovery: RecoveryConfig = RecoveryConfig()
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from .budget import Budget
 from .config import Config, Section
 from .errors import RefusedError
 from .presets import PRESETS, Settings, defaults_for
@@ -24,6 +25,8 @@ class Request:
     config: Config
     chosen: frozenset[str]
     """The settings that the user gave, which are never adjusted to fit the machine."""
+    budget: Budget | None = None
+    """A resumed run's. A new run's follows from its config."""
 
 
 def load_request(target: str, overrides: Settings) -> Request:
@@ -39,9 +42,13 @@ def make_request(name: str, preset_id: str | None, chosen: Settings) -> Request:
     if chosen.get("minutes") is not None:
         base["steps"] = None
     config = build_config(base | chosen)
-    if unused := [key for key in chosen if not config.family.reads(key)]:
-        raise RefusedError(f"{config.algo} does not use {', '.join(unused)}")
+    check_read(config, chosen)
     return Request(name, config, frozenset(chosen))
+
+
+def check_read(config: Config, settings: Iterable[str]) -> None:
+    if unused := [key for key in settings if not config.family.reads(key)]:
+        raise RefusedError(f"{config.algo} does not use {', '.join(unused)}")
 
 
 def read_target(target: str) -> tuple[str, str | None, Settings]:

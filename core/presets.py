@@ -91,7 +91,8 @@ _DQN_TUNED: dict[str, Settings] = {
         "learner.adam_epsilon": 1.5e-4,
         "learner.target_period_steps": 2_000,
     },
-    "cartpole": {"learner.target_period_steps": 128},
+    # With one-step returns and no double Q, quicker target copies let the values run away.
+    "cartpole": {"gamma": 0.97, "learner.learning_rate": 2e-3, "learner.target_period_steps": 1000},
 }
 _POLICY_GRADIENT: Settings = {
     "network.dueling": False,

@@ -44,6 +44,10 @@ class ExperienceSink(Protocol):
 
 
 class BatchSource(Protocol):
+    @property
+    def halted(self) -> bool:
+        """No more batches will come, and every priority has been delivered."""
+
     def take(self, patient: bool = True) -> Sample | None:
         """The next few batches, or None for "not yet". If `patient`, it may wait a moment."""
 

@@ -1,10 +1,13 @@
 """A run on disk. docs/runs.md describes the format."""
 
-import io
+import errno
+import fcntl
 import json
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,6 +19,7 @@ from ruamel.yaml import YAML
 from .. import __version__
 from .config import Config
 from .errors import RefusedError
+from .files import replacing
 from .loading import nest, read_settings, restore_config, settings_of
 from .types import Snapshot
 
@@ -50,6 +54,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log_path = path / "train.log"
+        self.checkpoints_path = path / "checkpoints"
 
     @classmethod
     def create(cls, path: Path, config: Config) -> Self:
@@ -59,10 +64,8 @@ class RunFolder:
         except OSError as error:
             raise RefusedError(f"cannot create {path}: {error.strerror}") from error
         run = cls(path)
+        run.write_config(config)
         run._write_json("run.json", {"format": FORMAT, "rollick": __version__})
-        text = io.BytesIO()
-        YAML().dump(nest(settings_of(config)), text)
-        _write_atomically(path / "config.yaml", text.getvalue())
         return run
 
     @classmethod
@@ -90,12 +93,46 @@ class RunFolder:
             raise RefusedError(f"{path} has format {found}; this Rollick reads up to {FORMAT}")
         return cls(path)
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps out other writers. The kernel lets go when this process ends, however it ends."""
+        try:
+            file = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise RefusedError(f"cannot write to {self.path}: {error.strerror}") from error
+        with file:
+            try:
+                fcntl.lockf(
+                    file, fcntl.LOCK_EX | fcntl.LOCK_NB
+                )  # unlike flock, no child inherits it
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise RefusedError(
+                        f"{self.path} is in use by a run that is still live"
+                    ) from None
+                raise RefusedError(f"cannot lock {self.path}: {error.strerror}") from error
+            for folder in (self.checkpoints_path, self.path / "policies"):
+                folder.mkdir(exist_ok=True)  # a copy may have dropped an empty one
+            yield
+
     def config(self) -> Config:
         return restore_config(read_settings(self.path / "config.yaml"))
 
+    def write_config(self, config: Config) -> None:
+        with replacing(self.path / "config.yaml") as file:
+            YAML().dump(nest(settings_of(config)), file)
+
+    def rewind(self, env_steps: int) -> None:
+        """Training goes on from here: the summary, and any later stage, no longer hold."""
+        (self.path / "summary.json").unlink(missing_ok=True)
+        for stage in self.stages():
+            if stage > env_steps:
+                self._policy_path(stage).unlink()
+
     def save_policy(self, name: PolicyName, snapshot: Snapshot) -> None:
         data = safetensors.numpy.save(snapshot.online, {"updates": str(snapshot.version)})
-        _write_atomically(self._policy_path(name), data)
+        with replacing(self._policy_path(name)) as file:
+            file.write(data)
 
     def save_stage(self, env_steps: int, snapshot: Snapshot) -> None:
         """Beyond a few, the stage with the closest neighbours is deleted."""
@@ -136,13 +173,5 @@ class RunFolder:
         return self.path / "policies" / f"{name}.safetensors"
 
     def _write_json(self, name: str, value: dict[str, Any]) -> None:
-        _write_atomically(self.path / name, (json.dumps(value, indent=2) + "\n").encode())
-
-
-def _write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+        with replacing(self.path / name) as file:
+            file.write((json.dumps(value, indent=2) + "\n").encode())

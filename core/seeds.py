@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from .types import Array
+from .types import Array, State
 
 _SEEDS_PER_PURPOSE = 2**29  # four such ranges fill int32, which is all that the emulator takes
 
@@ -20,6 +20,11 @@ class Purpose(IntEnum):
 
 def random_stream(seed: int, purpose: Purpose, index: int = 0) -> np.random.Generator:
     return np.random.default_rng([purpose, index, seed])
+
+
+def unrepeatable_state() -> State:
+    """Of a stream that no seed gives."""
+    return dict(np.random.default_rng().bit_generator.state)
 
 
 def env_seeds(rng: np.random.Generator, purpose: Purpose, count: int) -> Array:

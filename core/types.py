@@ -1,7 +1,8 @@
 """The values that pass between parts. All are plain host data, so any wiring can carry them."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ class Field:
     categories: tuple[int, ...] | None = None
     """If set, the field is a row of indices, each below its number here."""
 
+    @property
+    def nbytes(self) -> int:
+        """Of one frame."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -61,7 +67,10 @@ class EnvSpec:
 
     @property
     def frame_bytes(self) -> int:
-        return sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in self.fields.values())
+        return sum(field.nbytes for field in self.fields.values())
+
+    def as_json(self) -> Any:
+        return json.loads(json.dumps(asdict(self)))
 
 
 @dataclass(frozen=True)
@@ -155,3 +164,24 @@ class ReplayStatus:
     progress: float
     exhausted: bool
     """The step budget is in, and every sample that it pays for has been drawn."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The rows of one of the replay's rings that have ids from `first` to before `end`."""
+
+    ring: str
+    first: int
+    end: int
+    rows: Arrays
+    keep_from: int = 0
+    """The ring no longer holds any row below this id."""
+
+
+@dataclass(frozen=True)
+class StoreState:
+    """The replay or the queue at one moment, with the rows that were not saved yet."""
+
+    status: ReplayStatus
+    state: State
+    segments: list[Segment]

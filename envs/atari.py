@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from ..core.activity import Activity
 from ..core.config import EnvConfig
 from ..core.errors import RefusedError
 from ..core.types import Array, Arrays, EnvSpec, EnvStep, Field
@@ -59,7 +60,8 @@ class AtariBatch:
         return {"screen": screens}
 
     def step(self, actions: Array) -> EnvStep:
-        screens, reward, terminated, truncated, info = self._games.step(actions)
+        with Activity("the emulator's step"):
+            screens, reward, terminated, truncated, info = self._games.step(actions)
         ended = terminated | truncated
         reached = screens
         if ended.any():

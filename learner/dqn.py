@@ -39,6 +39,7 @@ class DQN(Algorithm):
         # Double Q reads a copy of the online network, which updates cannot change under it.
         self._selector = copy.deepcopy(self._target) if config.learner.double else None
         self._optimizer = Optimizer(self.online, config.learner)
+        self._synced_at = 0.0  # in updates: when the last sync fell due
         self.target_syncs = 0
 
     def calibrate(self, transitions: Transitions) -> None:
@@ -48,9 +49,10 @@ class DQN(Algorithm):
     def refresh(self) -> None:
         if self._selector:
             self._selector.copy_from(self.online)
-        if (due := int(self.updates / self._target_period)) > self.target_syncs:
+        if (periods := (self.updates - self._synced_at) // self._target_period) > 0:
             self._sync_target()
-            self.target_syncs = due
+            self._synced_at += periods * self._target_period
+            self.target_syncs += 1
 
     def prepare(self, transitions: Transitions) -> list[Batch]:
         reached = self._target.inputs(transitions.next_observation)
@@ -84,14 +86,14 @@ class DQN(Algorithm):
     def state(self) -> State:
         return {
             "updates": self.updates,
-            "target_syncs": self.target_syncs,
+            "synced_at": self._synced_at,
             "online": self.online.weights(),
             "target": self._target_weights,
             "optimizer": self._optimizer.state(),
         }
 
     def restore(self, state: State) -> None:
-        self.updates, self.target_syncs = state["updates"], state["target_syncs"]
+        self.updates, self._synced_at = state["updates"], state["synced_at"]
         self.online.load(state["online"])
         self._target.load(state["target"])
         self._target_weights = self._target.weights()

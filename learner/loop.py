@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.activity import Activity
 from ..core.config import Config
 from ..core.errors import NotFiniteError
 from ..core.metrics import Tally
@@ -43,16 +44,17 @@ class Learner:
         self._source, self._weights = source, weights
         self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self._upcoming: Future[_Lesson] | None = None
+        self._samples = 0
         self.tally = Tally()
         self._broadcast()
 
     def step(self) -> bool:
         """Take what is ready, and learn. False if there is nothing to do."""
-        with self.tally.busy("learner"):
+        with self.tally.busy("learner"), Activity("an update"):
             lesson = self._upcoming.result() if self._upcoming else None
             self._upcoming = None
         sample = self._source.take(patient=lesson is None)
-        with self.tally.busy("learner"):
+        with self.tally.busy("learner"), Activity("an update"):
             if sample is not None:
                 if self._algorithm.updates == 0 and lesson is None:
                     self._algorithm.calibrate(to_device(sample, self._device))
@@ -65,6 +67,15 @@ class Learner:
                 self._learn(lesson)
         return sample is not None or lesson is not None
 
+    def finish(self) -> None:
+        """Learn what was drawn before the source halted."""
+        while self.step() or not self._source.halted:
+            pass
+
+    def counts(self) -> tuple[int, int]:
+        """Updates made, and samples learnt from."""
+        return self._algorithm.updates, self._samples
+
     def snapshot(self) -> Snapshot:
         return self._algorithm.snapshot()
 
@@ -72,11 +83,12 @@ class Learner:
         return str(self._device)
 
     def state(self) -> State:
-        return self._algorithm.state()
+        return {"samples": self._samples, "algorithm": self._algorithm.state()}
 
     def restore(self, state: State) -> None:
         """Before the first step."""
-        self._algorithm.restore(state)
+        self._samples = state["samples"]
+        self._algorithm.restore(state["algorithm"])
         self._broadcast()
 
     def close(self) -> None:
@@ -98,8 +110,7 @@ class Learner:
                 raise NotFiniteError(f"the learner's {name} is NaN or infinite")
             self.tally.add(f"learner/{name}", total.item(), len(updates))
         self.tally.add("learner/learning_rate", rate)
-        self.tally.add("learner/updates", len(updates))
-        self.tally.add("learner/samples", len(lesson.ids))
+        self._samples += len(lesson.ids)
         if priorities := [u.priorities for u in updates if u.priorities is not None]:
             self._source.update_priorities(lesson.ids, torch.cat(priorities).cpu().numpy())
         if self._algorithm.updates >= self._next_broadcast:

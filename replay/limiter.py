@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass
 class RateLimiter:
     """Each step after the warm-up pays for `samples_per_step` samples.
 
@@ -14,9 +14,13 @@ class RateLimiter:
     samples_per_step: float
     warmup_steps: int
     lead: float
+    owed: float = 0.0
+    """A balance, so that a new ratio on resume applies only to the steps still to come."""
 
-    def owed(self, steps: int, samples: int) -> float:
-        return max(0, steps - self.warmup_steps) * self.samples_per_step - samples
+    @property
+    def may_add(self) -> bool:
+        return self.owed < self.lead
 
-    def may_add(self, steps: int, samples: int) -> bool:
-        return self.owed(steps, samples) < self.lead
+    def pay(self, steps_before: int, steps_after: int) -> None:
+        paying = steps_after - max(steps_before, self.warmup_steps)
+        self.owed += max(0, paying) * self.samples_per_step

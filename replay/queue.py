@@ -3,30 +3,24 @@
 import numpy as np
 
 from ..core.budget import Budget
-from ..core.metrics import Tally
-from ..core.types import Array, Parcel, ReplayStatus, Sample, concatenate
+from ..core.types import Array, Parcel, Sample, concatenate
+from .store import Store
 
 
-class RoundQueue:
+class RoundQueue(Store):
     """Gathers one parcel from each actor, and hands the round to the learner once.
 
     Round n is played by version n of the weights: each round makes one update.
     """
 
     def __init__(self, actors: int, budget: Budget) -> None:
-        self._actors, self._budget = actors, budget
+        super().__init__(budget, rings={})
+        self._actors = actors
         self._parcels: dict[int, Sample] = {}
         self._round = 0
-        self._steps = 0
-        self._samples = 0
-        self.tally = Tally()
-
-    @property
-    def progress(self) -> float:
-        return self._budget.progress(self._steps)
 
     def wants_experience(self) -> bool:
-        return self._budget.steps_left(self._steps) != 0
+        return not self.halted and self._steps_left != 0
 
     def batches_ready(self) -> int:
         return int(len(self._parcels) == self._actors)
@@ -34,9 +28,9 @@ class RoundQueue:
     def offer(self, parcel: Parcel) -> bool:
         if not self.wants_experience():
             return False
-        if parcel.version != self._round:
-            raise RuntimeError(f"round {self._round} got steps from version {parcel.version}")
-        count, left = len(parcel.steps.ids), self._budget.steps_left(self._steps)
+        if parcel.version != self._round:  # a part was replaced: take it, and throw it away
+            return True
+        count, left = len(parcel.steps.ids), self._steps_left
         if left is not None and count > left:  # the budget ends within this round: it is not learnt
             self._steps += left
         else:
@@ -67,6 +61,6 @@ class RoundQueue:
     def update_priorities(self, ids: Array, priorities: Array) -> None:
         """Nothing is kept, so nothing has a priority."""
 
-    def status(self) -> ReplayStatus:
-        exhausted = not self.wants_experience() and not self.batches_ready()
-        return ReplayStatus(self._steps, self._samples, 0, self.progress, exhausted)
+    def follow(self, version: int) -> None:
+        self._round = version
+        self._parcels.clear()

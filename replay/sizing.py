@@ -10,6 +10,7 @@ from .buffer import slot_bytes
 # An episode has one more frame than it has steps. Spending this much a transition on spare frames
 # covers episodes of any length for small observations, and of 70 steps or more for Atari.
 _SPARE_FRAME_BYTES = 100
+_ID_BYTES = 8
 
 
 def frame_capacity(config: Config, spec: EnvSpec) -> int:
@@ -24,8 +25,8 @@ def frame_capacity(config: Config, spec: EnvSpec) -> int:
 def replay_bytes(config: Config, spec: EnvSpec) -> int:
     if not config.family.uses_replay:
         return 0
-    frames = (frame_capacity(config, spec) + 1) * spec.frame_bytes
-    return frames + config.replay.capacity * slot_bytes(spec)
+    frames = (frame_capacity(config, spec) + 1) * (spec.frame_bytes + _ID_BYTES)
+    return frames + (config.replay.capacity + 1) * slot_bytes(spec)
 
 
 def largest_capacity(config: Config, spec: EnvSpec, available_bytes: int) -> int:

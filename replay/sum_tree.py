@@ -33,6 +33,8 @@ class SumTree:
         nodes = slots
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             nodes = nodes // _FANOUT
+            if len(nodes) > len(children):  # as when a whole replay is restored
+                nodes = np.arange(len(children))
             # Summed afresh, never adjusted by a difference, so rounding cannot build up.
             parents.reshape(-1)[nodes] = children[nodes].sum(1)
 

@@ -1,23 +1,26 @@
 """A Ray actor for each part."""
 
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError
 
+from ...core.checkpoints import Checkpoint
 from ...core.metrics import Tally
-from ...core.scores import Score, Trial
-from ...core.types import Snapshot
+from ...core.scores import Trial
+from ...core.types import Segment, Snapshot
 from ..planning import Plan
-from ..wiring import Report
-from .links import LearnerLink, RolloutLink
-from .part_host import PartHost
+from ..wiring import NO_LIFELINE, Capture, Lifeline, Report
+from .part_seats import EvaluatorSeat, LearnerSeat, PartSeat, RolloutSeat, Surroundings
 from .placement import Reservation, Site
-from .replay_host import ReplayHost
+from .replay_seat import ReplaySeat
+from .seat import Seat
 
-_SLICE_SECONDS = 0.5
-_SLICES_QUEUED = 3  # a part starts its next slice without waiting for the supervisor
 _POLL_SECONDS = 0.25
+_LONGEST_TICK_SECONDS = 1.0  # a longer gap was this process's own absence, and no part's silence
 _CLOSING_SECONDS = 5
 
 
@@ -26,83 +29,110 @@ class RayWiring:
         """`environment` is set in the process of each part."""
         self.plan, self._environment = plan, environment
         self._reservation = Reservation(plan, site)
-        self._players: list[Any] = []  # the hosts that have environments to close
-        self._slices: dict[ray.ObjectRef[Tally], Any] = {}
-        self._score: ray.ObjectRef[Score | None] | None = None
-        self._tally = Tally()
-        self._training = True
+        self._players: list[PartSeat] = []  # those that have environments to close
+        self._ticked_at = time.monotonic()
 
-    def start(self) -> str:
-        plan, places = self.plan, self._reservation
-        host: Any = ray.remote(PartHost)
-        self._replay: Any = ray.remote(ReplayHost).options(**places.replay).remote(plan)
-        self._learner = host.options(**places.learner).remote()
-        self._evaluator = host.options(**places.evaluator).remote()
-        rollouts = [host.options(**place).remote() for place in places.rollouts]
-        self._players = [self._evaluator, *rollouts]
-
-        link = LearnerLink(self._replay)
-        builds = [
-            self._build(self._learner, "build_learner", link, link),
-            self._build(self._evaluator, "build_evaluator"),
+    def start(self, checkpoint: Checkpoint | None = None, lifeline: Lifeline = NO_LIFELINE) -> str:
+        places, saved = self._reservation, checkpoint.state if checkpoint else {}
+        self._saved_rollouts = saved.get("rollouts", {})
+        self._replay = ReplaySeat(self.plan, places.replay, lifeline, checkpoint)
+        around = Surroundings(self.plan, lifeline, self._replay, self._environment)
+        self._learner = LearnerSeat(around, places.learner, saved.get("learner"))
+        self._evaluator = EvaluatorSeat(around, places.evaluator)
+        self._rollouts = [
+            RolloutSeat(index, around, place, self._saved_rollouts.get(str(index)))
+            for index, place in enumerate(places.rollouts)
         ]
-        for index, rollout in enumerate(rollouts):
-            own_link = RolloutLink(self._replay, on_policy=not plan.config.family.uses_replay)
-            builds.append(self._build(rollout, "build_rollout", index, own_link, own_link))
-        ray.get(builds)
-        device: str = ray.get(self._learner.call.remote("device_name"))
-        for part in [self._learner, *rollouts] * _SLICES_QUEUED:
-            self._queue_slice(part)
+        self._players = [self._evaluator, *self._rollouts]
+        self._parts = [self._learner, *self._players]
+        device: str = self._insist(self._learner, "call", "device_name")
         return device
 
     def advance(self) -> Report:
-        time.sleep(_POLL_SECONDS)  # one wake-up for all the parts, however many they are
-        done, _ = ray.wait(list(self._slices), num_returns=len(self._slices), timeout=0)
-        self._collect(done)
-        status, tally = ray.get(self._replay.report.remote())
-        tally.merge(self._tally.drain())
-        return Report(status, tally, self._finished_score())
+        self._tick()
+        tally = Tally()
+        for seat in (self._replay, self._learner, *self._players):
+            tally.merge(seat.tally.drain())
+        score, self._evaluator.score = self._evaluator.score, None
+        return Report(self._replay.status, *self._learner.counts, tally, score)
 
     def published(self) -> Snapshot:
-        snapshot: Snapshot = ray.get(ray.get(self._replay.news.remote()).broadcast.snapshot)
-        return snapshot
+        while True:
+            if broadcast := self._replay.broadcast:
+                with suppress(GetTimeoutError, ObjectLostError):  # the learner is being replaced
+                    return ray.get(broadcast.snapshot, timeout=_POLL_SECONDS)
+            self._tick()
 
     def evaluate(self, trial: Trial) -> None:
-        ray.get(self._evaluator.call.remote("start", trial))
-        self._continue_trial()
+        self._evaluator.begin(trial)
+
+    def full_segments(self, saved_rows: Mapping[str, int]) -> list[Segment]:
+        return self._ask(self._replay, "call", "full_segments", saved_rows) or []
+
+    def capture(self, saved_rows: Mapping[str, int]) -> Capture | None:
+        replay = self._replay.caller  # `saved_rows` holds only for this one
+        was_built = self._replay.built
+        if (learner := self._ask(self._learner, "call", "state")) is None:
+            return None
+        self._learner.keep(learner)
+        if not was_built or self._replay.caller != replay:
+            return None
+        if (store := self._ask(self._replay, "call", "capture", saved_rows)) is None:
+            return None
+        self._replay.status = store.status
+        rollouts = {str(i): seat.state for i, seat in enumerate(self._rollouts) if seat.state}
+        return Capture(learner, self._saved_rollouts | rollouts, store)
 
     def stop_training(self) -> Snapshot:
-        self._training = False
-        self._collect([ref for ref, part in self._slices.items() if part is self._learner])
-        snapshot: Snapshot = ray.get(self._learner.call.remote("snapshot"))
+        self._learner.working = False
+        self._parts = [self._learner] + ([] if self._evaluator.fatal else [self._evaluator])
+        self._replay.halt()
+        while not (self._replay.built and self._ask(self._learner, "finish")):
+            self._tick()
+        self._learner.keep(self._insist(self._learner, "call", "state"))
+        self._learner.counts = self._insist(self._learner, "call", "counts")
+        snapshot: Snapshot = self._insist(self._learner, "call", "snapshot")
         return snapshot
 
-    def close(self) -> None:
-        closings = [player.call.remote("close") for player in self._players]
-        ray.wait(closings, num_returns=len(closings), timeout=_CLOSING_SECONDS)
+    def close(self, patient: bool = True) -> None:
+        if closings := [seat.host.close.remote() for seat in self._players if seat.host]:
+            ray.wait(closings, num_returns=len(closings), timeout=_CLOSING_SECONDS * patient)
         self._reservation.release()
 
-    def _build(self, host: Any, builder: str, *args: Any) -> Any:
-        return host.build.remote(builder, self._environment, (self.plan, *args))
-
-    def _queue_slice(self, part: Any) -> None:
-        self._slices[part.work.remote(_SLICE_SECONDS)] = part
-
-    def _collect(self, slices: "list[ray.ObjectRef[Tally]]") -> None:
-        for ref in slices:
-            part = self._slices.pop(ref)
-            self._tally.merge(ray.get(ref))
-            if self._training and part is not self._evaluator:
-                self._queue_slice(part)
-
-    def _continue_trial(self) -> None:
-        self._queue_slice(self._evaluator)
-        self._score = self._evaluator.call.remote("score")
-
-    def _finished_score(self) -> Score | None:
-        if self._score is None or not ray.wait([self._score], timeout=0)[0]:
+    def _ask(self, seat: Seat, method: str, *args: Any) -> Any:
+        """None if the seat's actor is not ready, or is lost before it answers."""
+        if not seat.built:
+            self._tick()
             return None
-        score, self._score = ray.get(self._score), None
-        if score is None:
-            self._continue_trial()
-        return score
+        answers: list[Any] = []
+        asked, ref = seat.caller, seat.send(method, *args, then=answers.append)
+        while not answers and seat.caller == asked:
+            self._tick(until=ref)
+        return answers[0] if answers else None
+
+    def _insist(self, seat: Seat, method: str, *args: Any) -> Any:
+        while (answer := self._ask(seat, method, *args)) is None:
+            pass
+        return answer
+
+    def _tick(self, until: Any = None) -> None:
+        """Wait a moment, then tend every seat: one wake-up for all, however many they are."""
+        replay = self._replay
+        if until is None:
+            time.sleep(_POLL_SECONDS)
+        else:
+            ray.wait([until], timeout=_POLL_SECONDS)
+        replay.ask_for_report()
+        ray.wait(replay.pending[-1:], timeout=_POLL_SECONDS)
+        pending = [ref for seat in (replay, *self._parts) for ref in seat.pending]
+        ready = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0]) if pending else set()
+        now = time.monotonic()
+        seconds, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_SECONDS), now
+
+        replay.tend(ready, seconds, replay.status.env_steps)
+        pulses, replay.pulses = replay.pulses, None
+        for seat in self._parts:
+            if pulses and seat.caller in pulses:
+                seat.hear(pulses[seat.caller])
+            # Pulses come through the replay. While it does not answer, silence proves nothing.
+            seat.tend(ready, 0.0 if pulses is None else seconds, replay.status.env_steps)

@@ -1,7 +1,7 @@
 """From a request to a Ray wiring, and back to nothing."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from ...core.loading import Request
 from ...core.types import EnvSpec
@@ -26,5 +26,11 @@ def ray_wiring(
 
         site = survey(request.config, memory)
         plan = make_plan(request, spec, started, site.hardware, on_ray=True)
-        with closing(RayWiring(plan, site, environment)) as wiring:
+        wiring, patient = RayWiring(plan, site, environment), True
+        try:
             yield wiring
+        except KeyboardInterrupt:
+            patient = False
+            raise
+        finally:
+            wiring.close(patient)

@@ -1,81 +1,126 @@
 """The core protocols, carried over Ray. Each link has one transfer in flight."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError
 
 from ...core.types import Array, Chunk, Parcel, Sample, Snapshot
-from .replay_host import Broadcast, News
+from .replay_host import Broadcast, Caller, News, Pulse
 
 _PATIENCE_SECONDS = 0.25  # then the answer is "not yet", so that the part can report
 
+T = TypeVar("T")
 
-class RolloutLink:
+
+class CutOffError(Exception):
+    """The replay or the learner is missing. The part itself is well, and waits for them."""
+
+
+class Link:
+    """A part's line to the replay actor."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._replay: Any = None
+
+    def connect(self, replay: Any) -> None:
+        """Whatever was in flight to an earlier replay actor is forgotten."""
+        self._replay = replay
+
+    def send_pulse(self, pulse: Pulse) -> None:
+        if self._replay is not None:
+            self._replay.pulse.remote(self._caller, pulse)
+
+
+class RolloutLink(Link):
     """An `ExperienceSink` and a `WeightSource`. A chunk travels while the next is played."""
 
-    def __init__(self, replay: Any, on_policy: bool) -> None:
-        self._replay, self._on_policy = replay, on_policy
-        self._delivery: ray.ObjectRef[News] | None = None
-        self._news: News | None = None
-        self._snapshot: Snapshot | None = None
+    def __init__(self, caller: Caller, on_policy: bool) -> None:
+        super().__init__(caller)
+        self._on_policy = on_policy
+        self.progress = 0.0
 
-    @property
-    def progress(self) -> float:
-        return self._latest_news().progress
+    def connect(self, replay: Any) -> None:
+        super().connect(replay)
+        self._answer: ray.ObjectRef[News] | None = None
+        self._broadcast: Broadcast | None = None
+        self._lost: Broadcast | None = None
+        self._loaded: tuple[Broadcast, Snapshot] | None = None
 
     def offer(self, experience: Chunk | Parcel) -> bool:
-        if not self._delivered():
+        if not self._answered():
             return False
-        self._delivery = self._replay.add.remote(experience)
+        played = self._loaded[0] if self._on_policy and self._loaded else None
+        self._answer = self._replay.add.remote(self._caller, experience, played)
         return True
 
     def newest(self) -> Snapshot:
-        if self._on_policy:  # there is nothing to play until the answer brings new weights
-            self._delivered()
-        broadcast = self._latest_news().broadcast
-        if self._snapshot is None or self._snapshot.version != broadcast.version:
-            self._snapshot = ray.get(broadcast.snapshot)
-        return self._snapshot
-
-    def _delivered(self) -> bool:
-        if self._delivery is not None:
+        if self._broadcast is None and self._answer is None:
+            self._answer = self._replay.news.remote(self._caller, self._lost)
+        if self._broadcast is None or self._on_policy:  # nothing to play until the answer comes
+            self._answered()
+        if self._broadcast is None:
+            raise CutOffError
+        if self._loaded is None or self._loaded[0] != self._broadcast:
             try:
-                self._news = ray.get(self._delivery, timeout=_PATIENCE_SECONDS)
-            except ray.exceptions.GetTimeoutError:
+                self._loaded = self._broadcast, ray.get(self._broadcast.snapshot)
+            except ObjectLostError as error:  # it died with the learner that made it
+                self._lost, self._broadcast = self._broadcast, None
+                raise CutOffError from error
+        return self._loaded[1]
+
+    def _answered(self) -> bool:
+        if self._answer is not None:
+            try:
+                news = _from_replay(self._answer, _PATIENCE_SECONDS)
+            except GetTimeoutError:
                 return False
-            self._delivery = None
+            self._answer, self._broadcast, self.progress = None, news.broadcast, news.progress
         return True
 
-    def _latest_news(self) -> News:
-        if self._news is None:
-            self._news = ray.get(self._replay.news.remote())
-        return self._news
 
-
-class LearnerLink:
+class LearnerLink(Link):
     """A `BatchSource` and a `WeightSink`. The next batches are fetched while these are learnt."""
 
-    def __init__(self, replay: Any) -> None:
-        self._replay = replay
-        self._fetch: ray.ObjectRef[Sample] | None = None
+    def connect(self, replay: Any) -> None:
+        super().connect(replay)
+        self._introduced = False
+        self._fetch: ray.ObjectRef[Sample | None] | None = None
         self._priorities: list[tuple[Array, Array]] = []
+        self.halted = False
 
     def take(self, patient: bool = True) -> Sample | None:
-        self._fetch = self._fetch or self._request()
+        if not self._introduced:
+            _from_replay(self._replay.publish.remote(self._caller, self._newest, True), None)
+            self._introduced = True
+        self._fetch, self.halted = self._fetch or self._request(), False
         try:
-            sample = ray.get(self._fetch, timeout=_PATIENCE_SECONDS if patient else 0)
-        except ray.exceptions.GetTimeoutError:
+            sample = _from_replay(self._fetch, _PATIENCE_SECONDS if patient else 0)
+        except GetTimeoutError:
             return None
-        self._fetch = self._request()
+        self.halted = sample is None and not self._priorities
+        self._fetch = None if self.halted else self._request()
         return sample
 
     def update_priorities(self, ids: Array, priorities: Array) -> None:
         self._priorities.append((ids, priorities))
+        self.halted = False
 
     def publish(self, snapshot: Snapshot) -> None:
-        self._replay.publish.remote(Broadcast(snapshot.version, ray.put(snapshot)))
+        self._newest = Broadcast(snapshot.version, ray.put(snapshot))
+        if self._introduced:
+            self._replay.publish.remote(self._caller, self._newest, False)
 
-    def _request(self) -> "ray.ObjectRef[Sample]":
-        fetch: ray.ObjectRef[Sample] = self._replay.sample.remote(self._priorities)
-        self._priorities = []
-        return fetch
+    def _request(self) -> Any:
+        priorities, self._priorities = self._priorities, []
+        return self._replay.sample.remote(self._caller, priorities)
+
+
+def _from_replay(answer: "ray.ObjectRef[T]", timeout: float | None) -> T:
+    try:
+        return ray.get(answer, timeout=timeout)
+    except GetTimeoutError:
+        raise
+    except RayError as error:
+        raise CutOffError from error

@@ -1,8 +1,10 @@
-"""The replay actor. Its answers also tell the rollout actors where the newest weights are."""
+"""The replay actor. It also passes on where the newest weights are, and the other parts' pulses."""
 
 import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -11,6 +13,18 @@ from ...core.types import Array, ReplayStatus, Sample, Snapshot
 from ...replay.factory import make_store
 from ..allocator import reuse_freed_memory
 from ..planning import Plan
+
+
+class Caller(NamedTuple):
+    name: str
+    term: int
+    """Higher for each replacement, so that a dead part's last calls can be told from its heir's."""
+
+
+class Pulse(NamedTuple):
+    activity: str
+    seconds: float
+    """How long the part has been in that one call."""
 
 
 @dataclass(frozen=True)
@@ -24,45 +38,101 @@ class Broadcast:
 @dataclass(frozen=True)
 class News:
     progress: float
-    broadcast: Broadcast
+    broadcast: Broadcast | None
+
+
+@dataclass(frozen=True)
+class ReplayReport:
+    status: ReplayStatus
+    tally: Tally
+    broadcast: Broadcast | None
+    pulses: dict[Caller, Pulse]
+    """Those heard since the last report."""
 
 
 class ReplayHost:
     """Asynchronous, so a call that the rate limiter holds never blocks the one that frees it."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self) -> None:
         reuse_freed_memory()
-        self._replay = make_store(plan.config, plan.spec, plan.budget)
-        self._on_policy = not plan.config.family.uses_replay
         self._changed = asyncio.Condition()
         self._broadcast: Broadcast | None = None
+        self._terms: dict[str, int] = {}
+        self._pulses: dict[Caller, Pulse] = {}
+        self._fault: Exception | None = None
 
-    async def add(self, experience: Any) -> News:
-        """On-policy, the answer waits for the weights that have learnt from it."""
+    async def build(self, plan: Plan) -> None:
+        self._store = make_store(plan.config, plan.spec, plan.budget)
+
+    async def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._store, method)(*args)
+
+    async def add(self, caller: Caller, experience: Any, played: Broadcast | None) -> News:
+        """Given `played`, as it is on-policy, the answer waits for other weights than those."""
         async with self._changed:
-            await self._changed.wait_for(self._replay.wants_experience)
-            self._replay.offer(experience)
+            if await self._turn(caller, self._store.wants_experience):
+                with self._owning_faults():
+                    self._store.offer(experience)
+                self._changed.notify_all()
+        return await self.news(caller, played)
+
+    async def news(self, caller: Caller, outdated: Broadcast | None) -> News:
+        async with self._changed:
+            await self._turn(caller, lambda: self._broadcast not in (None, outdated))
+            return News(self._store.progress, self._broadcast)
+
+    async def sample(self, caller: Caller, priorities: list[tuple[Array, Array]]) -> Sample | None:
+        """None once the store has halted."""
+        async with self._changed:
+            with self._owning_faults():
+                for ids, values in priorities:
+                    self._store.update_priorities(ids, values)
+                await self._turn(caller, self._store.batches_ready)
+                self._changed.notify_all()
+                return self._store.take() if self._is_current(caller) else None
+
+    async def publish(self, caller: Caller, broadcast: Broadcast, first: bool) -> None:
+        async with self._changed:
+            if self._is_current(caller):
+                if first:
+                    self._store.follow(broadcast.version)
+                self._broadcast = broadcast
+                self._changed.notify_all()
+
+    async def halt(self) -> None:
+        async with self._changed:
+            self._store.halted = True
             self._changed.notify_all()
-        return await self.news(experience.version if self._on_policy else -1)
 
-    async def sample(self, priorities: list[tuple[Array, Array]]) -> Sample | None:
-        async with self._changed:
-            for ids, values in priorities:
-                self._replay.update_priorities(ids, values)
-            await self._changed.wait_for(self._replay.batches_ready)
-            self._changed.notify_all()
-            return self._replay.take()
+    async def pulse(self, caller: Caller, pulse: Pulse) -> None:
+        self._pulses[caller] = pulse
 
-    async def publish(self, broadcast: Broadcast) -> None:
-        async with self._changed:
-            self._broadcast = broadcast
-            self._changed.notify_all()
+    async def report(self) -> ReplayReport:
+        if self._fault:
+            raise self._fault
+        pulses, self._pulses = self._pulses, {}
+        return ReplayReport(
+            self._store.status(), self._store.tally.drain(), self._broadcast, pulses
+        )
 
-    async def news(self, after_version: int = -1) -> News:
-        async with self._changed:
-            while self._broadcast is None or self._broadcast.version <= after_version:
-                await self._changed.wait()
-            return News(self._replay.progress, self._broadcast)
+    async def _turn(self, caller: Caller, ready: Callable[[], object]) -> bool:
+        """Waits until `ready`. False if the store halts, or the caller is replaced, first."""
 
-    async def report(self) -> tuple[ReplayStatus, Tally]:
-        return self._replay.status(), self._replay.tally.drain()
+        def wanted() -> bool:
+            return self._is_current(caller) and not self._store.halted
+
+        await self._changed.wait_for(lambda: not wanted() or ready())
+        return wanted()
+
+    def _is_current(self, caller: Caller) -> bool:
+        self._terms[caller.name] = max(caller.term, self._terms.get(caller.name, 0))
+        return caller.term == self._terms[caller.name]
+
+    @contextmanager
+    def _owning_faults(self) -> Iterator[None]:
+        """An error here is the replay's, not its caller's, so the next report raises it."""
+        try:
+            yield
+        except Exception as error:
+            self._fault = self._fault or error
+            raise

@@ -3,7 +3,7 @@
 import copy
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -16,13 +16,15 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.tune.trainable import trainable
 
 from ...actors.policies import epsilon_greedy
+from ...core.checkpoints import Checkpoint
 from ...core.errors import RefusedError
 from ...core.loading import Request
 from ...core.metrics import Tally
-from ...core.types import Array, Arrays, EnvSpec, ReplayStatus, Snapshot
+from ...core.types import Array, Arrays, EnvSpec, ReplayStatus, Segment, Snapshot, StoreState
 from ...envs.gym_view import GymView, as_floats
 from .. import parts
 from ..local import LocalWiring, local_plan
+from ..wiring import NO_LIFELINE, Capture, Lifeline
 
 _DQN_STEPS_PER_ITERATION = 100
 
@@ -59,7 +61,7 @@ class RllibPolicy:
 class RllibWiring(LocalWiring):
     """RLlib's own defaults, in one process as a Rollick trial is. An update is one iteration."""
 
-    def start(self) -> str:
+    def start(self, checkpoint: Checkpoint | None = None, lifeline: Lifeline = NO_LIFELINE) -> str:
         config = self.plan.config
         torch.set_num_threads(self.plan.learner_threads)
         logging.getLogger("ray.rllib").setLevel(logging.ERROR)
@@ -89,14 +91,23 @@ class RllibWiring(LocalWiring):
         weights = self._algorithm.get_module().get_state()
         return Snapshot(self._iterations, {name: np.array(x) for name, x in weights.items()}, {})
 
+    def full_segments(self, saved_rows: Mapping[str, int]) -> list[Segment]:
+        return []
+
+    def capture(self, saved_rows: Mapping[str, int]) -> Capture:
+        """RLlib's own state is pickled, so it is left out, and the run cannot be resumed."""
+        return Capture({}, {}, StoreState(self._status(), {}, []))
+
     def _final_weights(self) -> Snapshot:
         return self.published()
+
+    def _counts(self) -> tuple[int, int]:
+        return self._iterations, 0
 
     def _train_a_moment(self) -> None:
         with self._tally.busy("learner"):
             self._algorithm.train()
         self._iterations += 1
-        self._tally.add("learner/updates", 1)
 
     def _status(self) -> ReplayStatus:
         budget, steps = self.plan.budget, self._env.steps

@@ -6,13 +6,15 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
 from ...core.errors import RefusedError
 from ..hardware import usable_cores
+from ..reaper import end, start_reaper
+from ..signals import sheltering_children
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first that it sees
@@ -52,14 +54,20 @@ def private_ray(cores: int) -> Iterator[None]:
         "RAY_AUTH_TOKEN": _TOKEN,  # or Ray would write one to ~/.ray
     }
     others = set(psutil.Process().children(recursive=True))
-    with tempfile.TemporaryDirectory(prefix="rollick-") as home, temporary_environment(settings):
+
+    def started() -> set[psutil.Process]:
+        return set(psutil.Process().children(recursive=True)) - others
+
+    with temporary_environment(settings), ExitStack() as cleanup:
+        home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rollick-"))
         import ray
 
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
         # Ray asks cloud metadata hosts where it is running, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with temporary_environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": home}):
+            own_home = {"PYTHONUSERBASE": site.getuserbase(), "HOME": home}
+            with temporary_environment(own_home), sheltering_children():
                 ray.init(
                     "local",
                     num_cpus=cores,
@@ -68,11 +76,14 @@ def private_ray(cores: int) -> Iterator[None]:
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )
+                cleanup.enter_context(start_reaper(started()))
             yield
         finally:
-            started = set(psutil.Process().children(recursive=True)) - others
+            processes = started()
+            ray._private.worker._global_node = None  # or Ray would try SIGTERM on each, and wait
             ray.shutdown()
-            _end(started)
+            end(processes)
+            psutil.wait_procs(processes, timeout=2)
 
 
 @contextmanager
@@ -85,11 +96,3 @@ def temporary_environment(settings: dict[str, str]) -> Iterator[None]:
         for name in settings:
             del os.environ[name]
         os.environ.update(before)
-
-
-def _end(processes: set[psutil.Process]) -> None:
-    """Ray's shutdown returns while its agents and workers are still on their way out."""
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(processes, timeout=2)

@@ -8,16 +8,19 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from ray import tune
 
 from ...core.algorithms import RLLIB
+from ...core.errors import RefusedError
+from ...core.run_folder import RunFolder
 from ...replay.sizing import replay_bytes
 from ..planning import make_plan
 from ..sweeps import SweptRun
-from ..training import checked_spec, train
+from ..training import checked_spec, resume, train
 from .placement import survey
 from .session import temporary_environment
 
@@ -34,8 +37,11 @@ class RunTrial(tune.Trainable):
         import_module("torch._dynamo")
         wiring = ".rllib" if run.request.config.family is RLLIB else "..local"
         import_module(wiring, __package__)
-        if run.path.exists():  # cut short last time: set aside, out of sight of `compare`
-            run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
+        if run.path.exists():  # cut short last time
+            with suppress(RefusedError):
+                return {"summary": resume(run.path, {}, local=True).summary, "done": True}
+            with RunFolder(run.path).locked():  # set aside, out of sight of `compare`
+                run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
         return {"summary": train(run.request, run.path, local=True).summary, "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -22,14 +22,14 @@ class Hub:
     progress, version, accepting = 0.0, 0, True
 
     def __init__(self):
-        self.offered = []
+        self.offered, self.snapshots = [], {}
 
     def offer(self, chunk):
         self.offered.append(chunk)
         return self.accepting
 
     def newest(self):
-        return Snapshot(self.version, {}, {})
+        return self.snapshots.setdefault(self.version, Snapshot(self.version, {}, {}))
 
 
 def rollout_for(config, hub, index=0):

@@ -71,6 +71,7 @@ def test_a_sweep_runs_on_tune_and_goes_on_where_it_stopped(rollick, tmp_path):
 
     assert "6 runs: 3 finished, 3 to train" in rollick(*SWEEP, "--seeds", 3).ends_with(0).out
     assert [path.stat().st_mtime_ns for path in finished] == written
+    assert "Resuming from step 3,000" in cut_short.with_name("train.log").read_text()
     assert len(rows_of(tmp_path / "out/runs.csv")) == 6
     assert "6 finished, 0 to train" in rollick(*SWEEP, "--seeds", 3).ends_with(0).out
 

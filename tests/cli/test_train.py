@@ -110,6 +110,7 @@ def test_a_used_folder_is_never_overwritten(rollick, tmp_path):
         (["compare", "."], "is not a run folder, and holds none"),
         (["play", ".", "--to", "game.avi"], "should end in .gif or .mp4"),
         (["eval", "."], "is not a run folder"),
+        (["resume", "."], "is not a run folder"),
         (["eval", ".", "--episodes", "0"], "--episodes"),
     ],
 )

@@ -41,8 +41,8 @@ def wired(*overrides):
 
 
 def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
-    def resources(actor):
-        ask = actor.__ray_call__.remote(
+    def resources(seat):
+        ask = seat.host.__ray_call__.remote(
             lambda _: ray.get_runtime_context().get_assigned_resources()
         )
         return ray.get(ask)
@@ -72,7 +72,7 @@ def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
 
 
 def test_on_policy_rounds_use_every_actor_and_only_the_current_weights():
-    """The queue raises if a parcel was played by any other version."""
+    """The queue drops a parcel that was played by any other version."""
     with wired("algo=actor-critic", "actors.count=2", "steps=2560") as wiring:
         wiring.start()
         wait_until(lambda: wiring.advance().status.exhausted)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from rollick.cluster.hardware import available_memory, usable_cores
@@ -40,6 +42,12 @@ def test_a_machine_too_small_for_the_warm_up_is_refused():
 def test_actors_and_threads_fit_the_cores(cores, gpu, actors, threads):
     plan = plan_for("breakout", cores=cores, gpu=gpu)
     assert (plan.config.actors.count, plan.learner_threads) == (actors, threads)
+
+
+def test_actors_left_over_from_a_larger_machine_are_lowered():
+    resumed = replace(request_for("cartpole", "actors.count=40"), chosen=frozenset())
+    plan = make_plan(resumed, NUMBER_SPEC, 0, Hardware(2, 2, 64 * GIB), on_ray=True)
+    assert (plan.config.actor_count, plan.notices) == (1, ("40 actors do not fit on 2 CPUs.",))
 
 
 def test_a_small_network_gets_one_thread():

@@ -89,8 +89,8 @@ def test_gradients_are_clipped():
 
 def test_the_target_period_is_in_steps():
     every_ten_steps = ("learner.batch_size=10", "replay.samples_per_step=1")
-    rig = Rig(*every_ten_steps, "learner.target_period_steps=501").train(5030)
-    assert (rig.dqn.updates, rig.dqn.target_syncs) == (502, 10)
+    rig = Rig(*every_ten_steps, "learner.target_period_steps=501").train(5040)
+    assert (rig.dqn.updates, rig.dqn.target_syncs) == (503, 10)
 
 
 @pytest.mark.parametrize("look_ahead", [False, True])

@@ -14,6 +14,7 @@ SCALARS = {
     "replay": "size sample_age_steps samples_per_step first_priority priority_max "
     "importance_weight",
     "speed": "steps_per_second samples_per_second",
+    "run": "restarts wall_seconds",
     "waiting": "actors replay learner evaluator",
 }
 

@@ -4,7 +4,7 @@ import pytest
 from rollick.core.errors import NotFiniteError
 from rollick.replay.buffer import PrioritizedBuffer
 
-from helpers import NUMBER_SPEC, numbered_chunk
+from helpers import NUMBER_SPEC, copy_buffer, numbered_chunk
 
 
 def buffer_of(capacity, alpha=1.0, beta=1.0, frames=None):
@@ -34,6 +34,13 @@ def test_a_new_priority_changes_the_shares():
     buffer.add(numbered_chunk(0, [1, 1]))
     buffer.update_priorities(np.array([1]), np.array([3.0]))
     assert shares(buffer) == pytest.approx({0: 0.25, 1: 0.75}, abs=1e-3)
+
+
+def test_priorities_come_back_under_a_new_alpha():
+    buffer = buffer_of(3, alpha=1)
+    buffer.add(numbered_chunk(0, [9, 1, 4, 49]))
+    restored = copy_buffer(buffer, buffer_of(3, alpha=0.5))
+    assert shares(restored) == pytest.approx({1: 0.1, 2: 0.2, 3: 0.7}, abs=1e-3)
 
 
 def test_a_late_priority_does_not_land_on_a_new_item():

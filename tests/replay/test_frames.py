@@ -11,16 +11,16 @@ from rollick.replay.buffer import PrioritizedBuffer
 from rollick.replay.service import Replay
 from rollick.replay.sizing import replay_bytes
 
-from helpers import Player, config_for, through_a_file
+from helpers import Player, config_for, copy_buffer
 from toy_envs import Stamped
 
 
-def stamped_buffer(frames):
-    return PrioritizedBuffer(Stamped.spec, 50, frames, 0.0, 0.0, np.random.default_rng(0))
+def stamped_buffer(frames, capacity=50):
+    return PrioritizedBuffer(Stamped.spec, capacity, frames, 0.0, 0.0, np.random.default_rng(0))
 
 
 def check_every_stack(buffer):
-    sample = buffer.sample(1, 100)
+    sample = buffer.sample(1, 2 * buffer.size)
     assert len(set(sample.ids)) == buffer.size
     for row, reward in enumerate(sample.reward):
         *who, time = sample.observation["screen"][row, -1]
@@ -38,13 +38,8 @@ def test_at_episode_starts_at_the_seam_and_after_loading(seed, frames):
     while buffer.added < 500:
         # One actor is slow, so frames that it refers to may be long gone.
         buffer.add(players[int(rng.random() < 0.15)].chunk(rounds=rng.integers(1, 6)))
-        if rng.random() < 0.2:
-            state, size, buffer = (
-                through_a_file(buffer.state()),
-                buffer.size,
-                stamped_buffer(frames),
-            )
-            buffer.restore(state)
+        if rng.random() < 0.05:
+            size, buffer = buffer.size, copy_buffer(buffer, stamped_buffer(frames))
             assert buffer.size == size
         if buffer.size:
             check_every_stack(buffer)
@@ -63,8 +58,20 @@ def test_a_restored_buffer_draws_the_same_sample():
     buffer, restored = stamped_buffer(80), stamped_buffer(80)
     buffer.add(Player(Stamped(1, np.random.default_rng(0)), 2).chunk(rounds=40))
     buffer.sample(1, 7)
-    restored.restore(through_a_file(buffer.state()))
+    copy_buffer(buffer, restored)
     np.testing.assert_equal(vars(restored.sample(2, 9)), vars(buffer.sample(2, 9)))
+
+
+@pytest.mark.parametrize(("frames", "capacity"), [(30, 50), (200, 20), (300, 90)])
+def test_a_buffer_of_another_size_takes_what_fits_and_goes_on(frames, capacity):
+    rng, buffer = np.random.default_rng(0), stamped_buffer(80)
+    buffer.add(Player(Stamped(1, rng), 2).chunk(rounds=100))
+    other = copy_buffer(buffer, stamped_buffer(frames, capacity))
+    assert other.size == min(capacity, buffer.size) if frames > 80 else 0 < other.size < 30
+    successor = Player(Stamped(2, rng), 2)  # the same source, numbering its frames afresh
+    for _ in range(10):
+        check_every_stack(other)
+        other.add(successor.chunk(rounds=5))
 
 
 def test_with_the_real_emulator():

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from rollick.core.budget import Budget
 from rollick.core.types import Parcel, Sample
@@ -19,8 +18,17 @@ def test_a_round_waits_for_every_actor_and_is_handed_over_once():
     assert queue.offer(parcel(0, version=0))
     assert queue.take().reward.tolist() == [0, 0, 1, 1]
     assert queue.take() is None
-    with pytest.raises(RuntimeError, match="round 1 got steps from version 0"):
-        queue.offer(parcel(0, version=0))
+
+
+def test_only_the_weights_of_the_learner_now_count():
+    queue = RoundQueue(2, Budget(100, None, 0))
+    queue.offer(parcel(0, version=0))
+    queue.follow(7)
+    for source, version in ((1, 7), (0, 0), (0, 8)):
+        queue.offer(parcel(source, version))
+    assert queue.take() is None
+    queue.offer(parcel(0, version=7, count=3))
+    assert queue.take().reward.tolist() == [0, 0, 0, 1, 1]
 
 
 def test_a_round_that_the_budget_cuts_is_not_learnt():

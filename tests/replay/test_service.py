@@ -58,10 +58,16 @@ def test_nothing_is_sampled_in_the_warm_up_and_the_budget_is_exact():
     )
 
 
-def test_a_restored_replay_owes_no_catch_up():
-    replay, restored = replay_with(), replay_with()
+@pytest.mark.parametrize("ratio", [2, 8, 16])
+def test_a_restored_replay_owes_no_catch_up_whatever_its_new_ratio(ratio):
+    replay, restored = replay_with(), replay_with(f"replay.samples_per_step={ratio}")
     offer(replay, 1128)
     replay.take()
-    restored.restore(through_a_file(replay.state()))
+    capture = replay.capture({})
+    for segment in capture.segments:
+        restored.load(segment)
+    restored.restore(through_a_file(capture.state))
     assert restored.status() == replay.status()
     assert restored.take() is None
+    offer(restored, 128)
+    assert len(restored.take().ids) == 128 * ratio

@@ -15,7 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rollick.actors.packing import NStepPacker
 from rollick.actors.shaping import Shaping
+from rollick.core.checkpoints import CheckpointStore
 from rollick.core.loading import load_request, parse_overrides
+from rollick.core.state_files import read_state, write_state
 from rollick.core.types import Chunk, EnvSpec, Field
 
 SUPPORT = Path(__file__).parent
@@ -73,22 +75,26 @@ class Player:
 
 
 def through_a_file(state):
-    """A state written as arrays and JSON alone, and read back."""
-    arrays = []
+    with tempfile.TemporaryDirectory() as folder:
+        write_state(Path(folder, "state.npz"), state)
+        return read_state(Path(folder, "state.npz"))
 
-    def put_aside(array):
-        assert isinstance(array, np.ndarray), type(array)
-        arrays.append(array)
-        return {"array": len(arrays) - 1}
 
-    text = json.dumps(state, default=put_aside)
-    with tempfile.TemporaryFile() as file:
-        np.savez(file, *arrays)
-        file.seek(0)
-        saved = np.load(file, allow_pickle=False)
-        return json.loads(
-            text, object_hook=lambda d: saved[f"arr_{d['array']}"] if "array" in d else d
-        )
+def copy_buffer(source, target):
+    for name, ring in source.rings.items():
+        for segment in ring.segments(0, full_only=False):
+            target.rings[name].load(segment)
+    target.restore(through_a_file(source.state()))
+    return target
+
+
+def checkpoint_of(run):
+    return CheckpointStore(run / "checkpoints").load()
+
+
+def saved_steps(run):
+    """Of the newest checkpoint, without opening it: a live run may be deleting others."""
+    return max((int(path.stem) for path in run.glob("checkpoints/*.npz")), default=-1)
 
 
 def summary_of(run):
@@ -134,9 +140,21 @@ class Command:
         assert self.process.wait() == code, self.out + self.err
         return self
 
+    def wait_for(self, condition):
+        wait_until(lambda: condition() or self.process.poll() is not None)
+        assert condition(), self.out + self.err
+
     def wait_for_output(self, text):
-        wait_until(lambda: text in self.out or self.process.poll() is not None)
-        assert text in self.out, self.out + self.err
+        self.wait_for(lambda: text in self.out)
+
+    def hosts(self, kind):
+        """The processes of the Ray actors `Rollout`, `Evaluator`, `Learner` or `Replay`."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                if "".join(process.cmdline()).startswith(f"ray::{kind}Host"):
+                    found.append(process)
+        return found
 
     def processes(self):
         found = []
@@ -152,3 +170,8 @@ class Command:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+
+
+def with_fault(function, fault):
+    """The environment in which `module:function` will `raise`, `die`, or first sleep so long."""
+    return {"PYTHONPATH": f"{SUPPORT / 'faulty'}:{SUPPORT}", "FAULTY": f"{function} {fault}"}

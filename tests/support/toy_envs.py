@@ -1,5 +1,9 @@
 """Environments whose every step is known. Their ids are `toy_envs:Name-v0`."""
 
+import threading
+from pathlib import Path
+from time import sleep
+
 import gymnasium
 import numpy as np
 
@@ -60,6 +64,37 @@ class Endless(gymnasium.Env):
         return 7, float("nan") if self.time == self.nan_at else 1.0, False, False, {}
 
 
+class Fickle(Scripted):
+    """Pays 1 for each of five steps, until a file in `folder` tells it to misbehave.
+
+    The first environment to see `raise-once` or `hang-once` takes the file away.
+    """
+
+    def __init__(self, folder, step_seconds=0):
+        super().__init__([[1] * 5])
+        self.folder, self.step_seconds = Path(folder), step_seconds
+
+    def reset(self, *, seed=None, options=None):
+        if self.claims("hang-once"):
+            threading.Event().wait()
+        if self.claims("raise-once") or (self.folder / "raise").exists():
+            raise OSError("the simulator caught fire")
+        self.episode = -1
+        observation, info = super().reset(seed=seed)
+        return observation * np.nan if (self.folder / "nan").exists() else observation, info
+
+    def step(self, action):
+        sleep(self.step_seconds)
+        return super().step(action)
+
+    def claims(self, name):
+        try:
+            (self.folder / name).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+
 class Camerashy(Scripted):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
 
@@ -73,6 +108,7 @@ class Camerashy(Scripted):
 
 gymnasium.register("Camerashy-v0", Camerashy, disable_env_checker=True)
 gymnasium.register("Scripted-v0", Scripted, disable_env_checker=True)
+gymnasium.register("Fickle-v0", Fickle, disable_env_checker=True)
 gymnasium.register("Endless-v0", Endless)
 
 

@@ -1,0 +1,76 @@
+"""Has policies evaluated, and keeps those worth keeping."""
+
+from dataclasses import replace
+
+from ..actors.selection import Selector
+from ..core.run_folder import RunFolder
+from ..core.scores import Score, Trial
+from ..core.seeds import Purpose
+from ..core.types import Snapshot, State
+from .monitor import Monitor
+from .signals import StopRequest
+from .wiring import Wiring
+
+
+class Judge:
+    def __init__(self, wiring: Wiring, run: RunFolder, monitor: Monitor, stop: StopRequest) -> None:
+        self._wiring, self._run, self._monitor, self._stop = wiring, run, monitor, stop
+        self._config = wiring.plan.config
+        self._clips = 0
+        self.selector = Selector(self._config)
+
+    def begin_if_due(self) -> None:
+        if self.selector.is_due(self._monitor.status.env_steps):
+            self._begin(self._wiring.published())
+
+    def record(self, score: Score) -> None:
+        selector, previous = self.selector, self.selector.best
+        self._monitor.record_pictures(score)
+        if longer_trial := selector.record(score):
+            self._wiring.evaluate(longer_trial)
+            return
+        self._monitor.record_score(score, selector.started_at)
+        if selector.best is not None and selector.best is not previous:
+            self._run.save_policy("best", selector.best)
+
+    def save_policies(self, newest: Snapshot) -> None:
+        self._run.save_policy("last", newest)
+        self._run.save_policy("best", self.selector.best or newest)
+
+    def score_the_best(self, final: Snapshot) -> Score | None:
+        """On seeds that had no part in choosing it. None if a signal comes first."""
+        selector = self.selector
+        contested = selector.best is not None and selector.last_judged != final.version
+        if contested and not selector.solved:
+            self._begin(final, confirm=False)
+            if score := self._await_score():
+                self.record(score)
+        settings, seed = self._config.eval, self._config.seed
+        trial = Trial(selector.best or final, settings.final_episodes, seed, Purpose.REPORTING)
+        self._wiring.evaluate(replace(trial, pictures=settings.clips > 0))
+        if score := self._await_score():
+            self._monitor.record_pictures(score)
+            if selector.best is None:
+                self._monitor.record_score(score, self._monitor.status.env_steps)
+        return score
+
+    def state(self) -> State:
+        return {"clips": self._clips, "selector": self.selector.state()}
+
+    def restore(self, state: State) -> None:
+        self._clips = state["clips"]
+        self.selector.restore(state["selector"])
+
+    def _await_score(self) -> Score | None:
+        while not self._stop.signal:
+            if score := self._wiring.advance().score:
+                return score
+        return None
+
+    def _begin(self, snapshot: Snapshot, confirm: bool = True) -> None:
+        status = self._monitor.status
+        clips_due = min(int(status.progress * self._config.eval.clips), self._config.eval.clips - 1)
+        trial = self.selector.begin(snapshot, status.env_steps, confirm)
+        self._wiring.evaluate(replace(trial, pictures=clips_due > self._clips))
+        self._clips = max(self._clips, clips_due)
+        self._run.save_stage(status.env_steps, snapshot)

@@ -1,0 +1,49 @@
+"""What a run tells the user as it opens and closes."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from ..core.checkpoints import Checkpoint
+from ..core.config import Config
+from ..core.scores import Score
+from .display import clock
+from .planning import Plan
+
+_ENDINGS = {
+    "solved": "Solved",
+    "steps": "Reached the step budget",
+    "minutes": "Reached the time budget",
+    "interrupted": "Interrupted",
+}
+
+
+def opening(path: Path, plan: Plan, checkpoint: Checkpoint | None) -> str:
+    lines = [*plan.notices]
+    if checkpoint:
+        lines += [*checkpoint.notices, f"Resuming from step {plan.budget.steps_before:,}."]
+    if plan.budget.is_empty:
+        lines.append("Nothing is left to train. To go further, give more --steps or --minutes.")
+    lines += [f"Run folder: {path}", f"Watch it:   tensorboard --logdir {shlex.quote(str(path))}"]
+    return "\n".join(lines)
+
+
+def training(config: Config, device: str) -> str:
+    return (
+        f"Training on {config.env.id}: {config.actor_count} x {config.envs_per_actor} "
+        f"environments, learner on {device}"
+    )
+
+
+def closing(path: Path, summary: dict[str, Any], score: Score | None, resume_command: str) -> str:
+    speed = summary["env_steps"] / max(summary["training_seconds"], 0.01)
+    lines = [
+        f"{_ENDINGS[summary['stop_reason']]} after {summary['env_steps']:,} steps and "
+        f"{summary['updates']:,} updates, in {clock(summary['wall_seconds'])} "
+        f"({speed:,.0f} steps/s).",
+        *([f"Best policy: {score}"] if score else []),
+        f"Score it:    rollick eval {shlex.quote(str(path))}",
+    ]
+    if summary["stop_reason"] == "interrupted":
+        lines.append(f"Carry on:    {resume_command}")
+    return "\n".join(lines)

@@ -1,0 +1,115 @@
+"""A run's checkpoints on disk. docs/runs.md describes the files.
+
+The replay's rows never change once stored, so each is written once, in a segment. A checkpoint is
+all the rest of the state, and the list of the segments that go with it.
+"""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import lz4.frame
+import safetensors.numpy
+
+from .errors import RefusedError
+from .files import replacing
+from .state_files import read_state, write_state
+from .types import Segment, State
+
+
+class SegmentFile(NamedTuple):
+    ring: str
+    first: int
+    end: int
+    checksum: int
+
+    @property
+    def name(self) -> str:
+        """With the checksum, so rows played again after a fall back never replace older ones."""
+        return f"{self.ring}-{self.first}-{self.end}-{self.checksum:08x}.safetensors.lz4"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: State
+    files: list[SegmentFile]
+    notices: tuple[str, ...] = ()
+    """What was found damaged on the way to this one."""
+
+    @property
+    def saved_rows(self) -> dict[str, int]:
+        """For each ring, the id after the last row that is on disk."""
+        return {file.ring: file.end for file in self.files}
+
+    def segments(self) -> Iterator[Segment]:
+        """One at a time, so that loading needs little more memory than the replay."""
+        for file in self.files:
+            data = lz4.frame.decompress((self.path.parent / file.name).read_bytes())
+            yield Segment(file.ring, file.first, file.end, safetensors.numpy.load(data))
+
+
+class CheckpointStore:
+    """Keeps the newest checkpoint and the one before. For the holder of the run's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: list[SegmentFile] = []  # those of the next checkpoint
+        self._kept: dict[Path, list[SegmentFile]] = {}  # oldest first
+
+    def load(self) -> Checkpoint | None:
+        """The newest sound checkpoint, which the next is built on. None if none was ever saved."""
+        readable, notices = [], []
+        for path in sorted(self._folder.glob("*.npz"), reverse=True):
+            try:
+                saved = read_state(path)
+                files = [SegmentFile(*entry) for entry in saved["segments"]]
+                readable.append(Checkpoint(path, saved["state"], files))
+            except Exception as error:  # damage can show as almost any error
+                notices.append(f"The checkpoint {path} is damaged: {error}.")
+        if notices and not readable:
+            raise RefusedError(" ".join(notices))
+        chosen = self._choose(readable, notices) if readable else None
+        self._files = list(chosen.files) if chosen else []
+        self._kept = {c.path: c.files for c in readable[::-1] if chosen and c.path <= chosen.path}
+        return chosen
+
+    def add(self, segment: Segment) -> None:
+        data = lz4.frame.compress(safetensors.numpy.save(segment.rows))
+        file = SegmentFile(segment.ring, segment.first, segment.end, zlib.crc32(data))
+        with replacing(self._folder / file.name) as target:
+            target.write(data)
+        needed = (f for f in self._files if f.ring != file.ring or f.end > segment.keep_from)
+        self._files = [*needed, file]
+
+    def commit(self, env_steps: int, state: State) -> None:
+        """With the segments added so far. Nothing is deleted until it is safely on the disk."""
+        path = self._folder / f"{env_steps:015}.npz"
+        write_state(path, {"state": state, "segments": self._files})
+        self._kept = dict(list((self._kept | {path: self._files}).items())[-2:])
+        needed = {kept.name for kept in self._kept}
+        needed |= {file.name for files in self._kept.values() for file in files}
+        for pattern in ("*.npz", "*.lz4", ".*.partial"):
+            for stale in self._folder.glob(pattern):
+                if stale.name not in needed:
+                    stale.unlink()
+
+    def _choose(self, newest_first: list[Checkpoint], notices: list[str]) -> Checkpoint:
+        for checkpoint in newest_first:
+            damaged = [file.name for file in checkpoint.files if not self._is_sound(file)]
+            if not damaged:
+                if notices:
+                    notices.append(f"Using {checkpoint.path}.")
+                return replace(checkpoint, notices=tuple(notices))
+            notices.append(f"The checkpoint {checkpoint.path} has a damaged file, {damaged[0]}.")
+        # The damage is in a segment that they share. It is no reason to lose the whole run.
+        newest = newest_first[0]
+        sound = [file for file in newest.files if self._is_sound(file)]
+        notices.append(f"Using {newest.path}, without the transitions in its damaged files.")
+        return replace(newest, files=sound, notices=tuple(notices))
+
+    def _is_sound(self, file: SegmentFile) -> bool:
+        path = self._folder / file.name
+        return path.is_file() and zlib.crc32(path.read_bytes()) == file.checksum

@@ -1,0 +1,86 @@
+"""What the replay and the on-policy queue share: the run's count of steps, and being saved."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from ..core.budget import Budget
+from ..core.metrics import Tally
+from ..core.types import Array, ReplayStatus, Sample, Segment, State, StoreState
+from .ring import Ring
+
+
+class Store(ABC):
+    """An `ExperienceSink` and a `BatchSource`."""
+
+    def __init__(self, budget: Budget, rings: Mapping[str, Ring]) -> None:
+        self._budget, self._rings = budget, rings
+        self._steps = 0
+        self._samples = 0
+        self.halted = budget.is_empty
+        """Once set, nothing more goes in, and nothing comes out that could be saved instead."""
+        self.tally = Tally()
+
+    @abstractmethod
+    def wants_experience(self) -> bool: ...
+
+    @abstractmethod
+    def batches_ready(self) -> int: ...
+
+    @abstractmethod
+    def offer(self, experience: Any, /) -> bool: ...
+
+    @abstractmethod
+    def take(self, patient: bool = True) -> Sample | None: ...
+
+    @abstractmethod
+    def update_priorities(self, ids: Array, priorities: Array) -> None: ...
+
+    @abstractmethod
+    def follow(self, version: int) -> None:
+        """A learner starts, with this version of the weights."""
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    @property
+    def progress(self) -> float:
+        return self._budget.progress(self._steps)
+
+    def status(self) -> ReplayStatus:
+        exhausted = self._steps_left == 0 and not self.batches_ready()
+        return ReplayStatus(self._steps, self._samples, self.size, self.progress, exhausted)
+
+    def full_segments(self, saved_rows: Mapping[str, int]) -> list[Segment]:
+        """The next from each ring, where enough new rows have come to fill one."""
+        return self._segments(saved_rows, full_only=True)
+
+    def capture(self, saved_rows: Mapping[str, int]) -> StoreState:
+        return StoreState(self.status(), self.state(), self._segments(saved_rows, full_only=False))
+
+    def state(self) -> State:
+        return {"steps": self._steps, "samples": self._samples, "progress": self.progress}
+
+    def load(self, segment: Segment) -> None:
+        self._rings[segment.ring].load(segment)
+
+    def restore(self, state: State) -> None:
+        """After its segments are loaded."""
+        self.count_from(state["steps"], state["samples"])
+
+    def count_from(self, steps: int, samples: int) -> None:
+        self._steps, self._samples = steps, samples
+
+    @property
+    def _steps_left(self) -> int | None:
+        return self._budget.steps_left(self._steps)
+
+    def _segments(self, saved_rows: Mapping[str, int], full_only: bool) -> list[Segment]:
+        most = 1 if full_only else None
+        return [
+            segment
+            for name, ring in self._rings.items()
+            for segment in islice(ring.segments(saved_rows.get(name, 0), full_only), most)
+        ]

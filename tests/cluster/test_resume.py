@@ -1,0 +1,190 @@
+"""What a resumed run has of the one before it. These run in one process, and so are quick."""
+
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from rollick.actors.exploration import Exploration
+from rollick.analysis.records import read_record
+from rollick.analysis.scoring import score_run
+from rollick.cluster.local import local_wiring
+from rollick.cluster.resuming import resumed_request
+from rollick.cluster.supervisor import Supervisor
+from rollick.cluster.training import checked_spec, resume, train
+from rollick.core.errors import RefusedError
+from rollick.core.loading import parse_overrides
+from rollick.core.run_folder import RunFolder
+
+from helpers import SUPPORT, checkpoint_of, request_for, scalars_of
+
+QUICK = ("eval.clips=0", "eval.episodes=2", "eval.final_episodes=2", "network.hidden=[16]")
+ALGORITHMS = ["apex", "dqn", "dueling-dqn", "q-learning", "reinforce", "actor-critic"]
+
+
+def trained(path, *words, target="cartpole", stop_at=None):
+    """With `stop_at`, it is interrupted at that step."""
+    quick = QUICK[:-1] if "algo=q-learning" in words else QUICK
+    usual = Supervisor._reason_to_stop
+    with pytest.MonkeyPatch.context() as patch:
+        if stop_at:
+            patch.setattr(
+                Supervisor,
+                "_reason_to_stop",
+                lambda s: "interrupted" if s._monitor.status.env_steps >= stop_at else usual(s),
+            )
+        return train(request_for(target, *quick, *words), path, local=True).summary
+
+
+def resumed(path, *words):
+    return resume(path, parse_overrides(words), local=True).summary
+
+
+def counts(summary):
+    return [summary[key] for key in ("env_steps", "updates", "samples", "replay_size")]
+
+
+@contextmanager
+def reopened(path, *words):
+    checkpoint = checkpoint_of(path)
+    request = resumed_request(RunFolder(path), checkpoint, parse_overrides(words), 0)
+    with local_wiring(request, checked_spec(request.config), 0) as wiring:
+        wiring.start(checkpoint)
+        yield wiring
+
+
+def everything(wiring):
+    capture = wiring.capture({})
+    rows = [(segment.first, segment.rows) for segment in capture.store.segments]
+    store = capture.store.state | {"progress": round(capture.store.state["progress"], 12)}
+    return capture.learner, capture.rollouts, store, rows
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_state_comes_back_to_the_bit_and_so_does_the_next_update(tmp_path, monkeypatch, algo):
+    wirings, start = [], Supervisor.start
+    monkeypatch.setattr(Supervisor, "start", lambda s, c: wirings.append(s._wiring) or start(s, c))
+    trained(tmp_path, f"algo={algo}", "steps=9000", "actors.count=2", stop_at=1500)
+    (live,) = wirings
+    with reopened(tmp_path) as restored, reopened(tmp_path) as player:
+        np.testing.assert_equal(everything(restored), everything(live))
+
+        # Episodes start afresh, so both get the same new experience from a third copy.
+        updates, live._replay.halted = live._learner.counts()[0], False
+        stores = (live._replay, restored._replay)
+        player._replay.offer = lambda played: all([store.offer(played) for store in stores])  # noqa: C419
+        while not live._replay.batches_ready():
+            for rollout in player._rollouts:
+                rollout.step()
+        for wiring in (live, restored):
+            wiring._learner.step()
+        assert live._learner.counts()[0] > updates > 0
+        np.testing.assert_equal(everything(restored), everything(live))
+
+
+def test_schedules_counters_and_the_config_survive_three_resumes(tmp_path):
+    schedule = ("exploration.base=0.1", "exploration.spread=0", "exploration.decay_share=1")
+    even = ("n_step=1", "actors.envs=10", "actors.chunk_steps=100", "replay.samples_per_step=1")
+    first = trained(tmp_path, *schedule, *even, "steps=10000", stop_at=5000)
+    config = (tmp_path / "config.yaml").read_text()
+    for total in (5000, 1, 4999):
+        assert counts(resumed(tmp_path, f"steps={total}")) == counts(first)
+    assert (tmp_path / "config.yaml").read_text() == config
+    with reopened(tmp_path) as wiring:
+        exploration = Exploration(wiring.plan.config.exploration, 0, 1, 1)
+        assert exploration.epsilons(wiring.advance().status.progress) == pytest.approx(
+            0.55, abs=0.01
+        )
+    assert counts(resumed(tmp_path)) == [10_000, 70, 8960, 10_000]
+    epsilons = {e.step: e.value for e in scalars_of(tmp_path)["actors/epsilon"]}
+    assert epsilons[5100] == pytest.approx(0.55)
+
+
+def test_a_finished_run_is_extended_at_its_last_learning_rate(tmp_path):
+    trained(tmp_path, "steps=2000")
+    assert counts(resumed(tmp_path, "steps=3000", "actors.count=3")) == [3000, 250, 32_000, 3000]
+    rates = [e.value for e in scalars_of(tmp_path)["learner/learning_rate"] if e.step > 2000]
+    assert rates == pytest.approx([1e-4] * len(rates))
+    assert read_record(tmp_path).curve.seconds[-1] > 0
+
+
+def test_a_solved_run_stays_solved_until_more_is_asked_for(tmp_path):
+    first = trained(tmp_path, "algo=q-learning", target="gridworld")
+    again = resumed(tmp_path)
+    assert (again["stop_reason"], counts(again)) == ("solved", counts(first))
+    longer = resumed(tmp_path, f"steps={first['env_steps'] + 5000}")
+    assert (longer["stop_reason"], longer["env_steps"]) == ("steps", first["env_steps"] + 5000)
+
+
+def test_a_time_budget_goes_on_with_what_is_left_of_it(tmp_path):
+    trained(tmp_path, "minutes=100", stop_at=1200)
+    request = resumed_request(RunFolder(tmp_path), checkpoint_of(tmp_path), {}, 0)
+    assert 90 < request.budget.minutes < request.config.minutes == 100
+
+
+def test_a_changed_learning_rate_reaches_the_optimizer(tmp_path):
+    constant = ("learner.final_learning_rate_share=1", "learner.ramp_updates=1")
+    trained(tmp_path, "steps=9000", "learner.learning_rate=1e-3", *constant, stop_at=1500)
+    with reopened(tmp_path, "learner.learning_rate=1e-5") as wiring:
+        before = wiring.advance().updates
+        while wiring.advance().updates == before:
+            pass
+        assert wiring._learner._algorithm._optimizer._adam.param_groups[0]["lr"] == 1e-5
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("network.hidden=[64]", r"network\.hidden cannot change on resume.*=\[16\]"),
+        ("gamma=0.5", "gamma cannot change"),
+        ("algo=dqn", "algo cannot change"),
+        ("gama=0.5", "did you mean 'gamma'"),
+        ("policy.entropy_bonus=1", "apex does not use"),
+        ("env.kwargs.map_name=8x8", "other observations or actions"),
+    ],
+)
+def test_what_cannot_change_is_refused_by_name_and_costs_nothing(tmp_path, word, message):
+    trained(tmp_path, "steps=200", target="FrozenLake-v1")
+    files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(RefusedError, match=message):
+        resumed(tmp_path, word, "steps=300")
+    assert {path: path.read_bytes() for path in files} == files
+
+
+def test_a_run_from_a_gpu_goes_on_without_one(tmp_path):
+    trained(tmp_path, "steps=1200")
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("device: auto", "device: cuda"))
+    assert resumed(tmp_path, "steps=1400")["updates"] == 50
+
+
+def test_after_a_fall_back_there_is_one_curve(tmp_path, capsys):
+    trained(tmp_path, "steps=9000", "eval.period_steps=500", stop_at=2000)
+    resumed(tmp_path, "steps=4000")
+    lost = max(tmp_path.glob("checkpoints/*.npz"))
+    lost.write_bytes(lost.read_bytes()[:100])
+    assert resumed(tmp_path, "steps=3000")["env_steps"] == 3000
+    assert f"{lost} is damaged" in capsys.readouterr().out
+    for events in scalars_of(tmp_path).values():
+        steps = [event.step for event in events]
+        assert steps == sorted(set(steps))
+        assert steps[0] <= 2000 < steps[-1] <= 3000
+    assert max(RunFolder(tmp_path).stages()) == 3000
+
+
+def test_only_a_run_that_never_trained_starts_afresh(tmp_path):
+    RunFolder.create(tmp_path, request_for("cartpole", *QUICK, "steps=300").config)
+    assert resumed(tmp_path)["env_steps"] == 300
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(RefusedError, match="has lost its checkpoints"):
+        resumed(tmp_path)
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path):
+    """Never regenerate this fixture: every later release must open it as it is."""
+    run = shutil.copytree(SUPPORT / "format-1", tmp_path / "moved")
+    assert len(score_run(RunFolder.open(run), "best", 2, 0).returns) == 2
+    assert read_record(run).summary["env_steps"] == 300
+    assert counts(resumed(run, "steps=300")) == [300, 25, 3200, 300]
+    assert counts(resumed(run, "steps=500")) == [500, 50, 6400, 500]
