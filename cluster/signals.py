@@ -46,3 +46,8 @@ def sheltering_children() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def leave_shelter() -> None:
+    """For a process with environments, which must be able to end the children that they start."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM, signal.SIGHUP})

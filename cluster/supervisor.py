@@ -32,6 +32,9 @@ class Supervisor:
         if checkpoint:
             self._judge.restore(checkpoint.state["judge"])
             self._monitor.restore(checkpoint.state["monitor"])
+            learner = checkpoint.state["learner"]
+            self._monitor.updates = learner["algorithm"]["updates"]
+            self._monitor.samples = learner["samples"]
         self._run.rewind(self._budget.steps_before)
         monitor = self._monitor
         lifeline = Lifeline(self._saver.last_checkpoint, monitor.say, monitor.record_restart)

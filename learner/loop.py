@@ -45,6 +45,7 @@ class Learner:
         self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self._upcoming: Future[_Lesson] | None = None
         self._samples = 0
+        self._midway = False
         self.tally = Tally()
         self._broadcast()
 
@@ -64,11 +65,15 @@ class Learner:
                 else:
                     lesson = self._prepare(sample)
             if lesson is not None:
+                self._midway = True
                 self._learn(lesson)
+                self._midway = False
         return sample is not None or lesson is not None
 
     def finish(self) -> None:
         """Learn what was drawn before the source halted."""
+        if self._midway:
+            raise RuntimeError("an update failed, so the learner's state is not fit to keep")
         while self.step() or not self._source.halted:
             pass
 

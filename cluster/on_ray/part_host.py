@@ -5,7 +5,6 @@ imports the parts only then, so that the driver does without torch.
 """
 
 import os
-import signal
 import threading
 import time
 from contextlib import suppress
@@ -16,6 +15,7 @@ from ...core.metrics import Tally
 from ...core.types import State
 from ..allocator import reuse_freed_memory
 from ..planning import Plan
+from ..signals import leave_shelter
 from .links import CutOffError
 from .replay_host import Pulse
 
@@ -74,7 +74,7 @@ class RolloutHost(PartHost):
     def build(self, plan: Plan, index: int, state: State | None) -> None:
         from ..parts import build_rollout
 
-        _let_environments_end_their_children()
+        leave_shelter()
         self._part = build_rollout(plan, index, self._link, self._link, state)
 
 
@@ -82,7 +82,7 @@ class EvaluatorHost(PartHost):
     def build(self, plan: Plan) -> None:
         from ..parts import build_evaluator
 
-        _let_environments_end_their_children()
+        leave_shelter()
         self._part = build_evaluator(plan)
 
 
@@ -99,8 +99,3 @@ class LearnerHost(PartHost):
         except CutOffError:
             return False
         return True
-
-
-def _let_environments_end_their_children() -> None:
-    """A child would inherit the shelter from signals that a private Ray is given."""
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM, signal.SIGHUP})

@@ -19,6 +19,7 @@ from ...core.errors import RefusedError
 from ...core.run_folder import RunFolder
 from ...replay.sizing import replay_bytes
 from ..planning import make_plan
+from ..signals import leave_shelter
 from ..sweeps import SweptRun
 from ..training import checked_spec, resume, train
 from .placement import survey
@@ -30,6 +31,7 @@ _GPU_SHARE = 0.25
 class RunTrial(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         os.environ.update(config["environment"])
+        leave_shelter()
 
     def step(self) -> dict[str, Any]:
         run: SweptRun = self.config["run"]

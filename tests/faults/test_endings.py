@@ -89,6 +89,7 @@ def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path
         arrays = [*checkpoint.state["learner"]["algorithm"]["online"].values()]
         arrays += [array for segment in checkpoint.segments() for array in segment.rows.values()]
         assert all(np.isfinite(array).all() for array in arrays)
+        assert source == "environment" or checkpoint.state["learner"]["samples"] == 0
     assert checkpoint or source == "learner"
 
 
