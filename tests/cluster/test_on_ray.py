@@ -62,10 +62,10 @@ def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
 
 @pytest.mark.parametrize("actors", [1, 4])
 def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
-    slow_learner = "learner.batch_size=16"
+    slow_learner = "learner.batch_size=32"
     with wired(f"actors.count={actors}", "replay.samples_per_step=8", slow_learner) as wiring:
         wiring.start()
-        while (report := wiring.advance()).status.env_steps < 7000:
+        while (report := wiring.advance()).status.env_steps < 13_000:
             if report.tally.counts["actors/weight_lag_updates"]:
                 assert report.tally.means()["actors/weight_lag_updates"] < 1500
         assert report.status.samples / (report.status.env_steps - 1000) == pytest.approx(8, rel=0.1)
