@@ -14,7 +14,7 @@ NAMES = {
     "Replay": "the replay",
 }
 LONG = ("--out", "run", "--steps", "1e9", "eval.clips=0", "recovery.checkpoint_seconds=1")
-CARTPOLE = ("train", "cartpole", "eval.solved_score=null", "replay.capacity=1e6", *LONG)
+CARTPOLE = ("train", "cartpole", "eval.solved_score=null", *LONG)
 slow = pytest.mark.slow
 
 
@@ -49,7 +49,8 @@ def stop(run, folder):
 def test_each_part_is_replaced(rollick, tmp_path, algo, number):
     folder = tmp_path / "run"
     brisk = ("eval.period_steps=500", "eval.episodes=1", "recovery.stall_seconds=8")
-    run = rollick(*CARTPOLE, "--algo", algo, "--actors", 2, *brisk)
+    roomy = ["replay.capacity=1e6"] if algo == "apex" else []
+    run = rollick(*CARTPOLE, "--algo", algo, "--actors", 2, *brisk, *roomy)
     run.wait_for(lambda: saved_steps(folder) > 3000)
     for kind, name in NAMES.items():
         before = saved_steps(folder)
