@@ -57,7 +57,7 @@ def read_record(path: Path) -> Record:
 def _read_curve(path: Path) -> Curve:
     events = EventAccumulator(str(path), size_guidance={"scalars": 0, "images": 1}).Reload()
     tags = events.Tags()["scalars"]
-    if not {"score/eval", "actors/episodes"} <= set(tags):
+    if not {"score/eval", "actors/episodes", "run/wall_seconds"} <= set(tags):
         raise RefusedError(f"{path} has lost its TensorBoard events, which hold its curves")
 
     def values(name: str) -> Array:
