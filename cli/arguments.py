@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 
 SEED = (0, 2**64 - 1)
 BUDGET_FLAGS = {
@@ -32,6 +33,17 @@ def add_wiring_flags(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--local", action="store_true", help="run in one process, without Ray")
     where.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
+
+
+def add_job_server_flag(parser: argparse.ArgumentParser) -> None:
+    default = "$RAY_API_SERVER_ADDRESS, $RAY_ADDRESS or http://127.0.0.1:8265"
+    parser.add_argument("--address", metavar="JOB_SERVER", help=f"default: {default}")
+
+
+def lasting_path(text: str) -> Path:
+    from ..cluster.service.places import lasting
+
+    return lasting(Path(text))
 
 
 def as_overrides(arguments: argparse.Namespace, flags: SettingFlags) -> list[str]:

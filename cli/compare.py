@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 
 from ..core.errors import RefusedError
-from .arguments import BUDGET_FLAGS, SEED, add_setting_flags, as_overrides, whole_number
+from .arguments import (
+    BUDGET_FLAGS,
+    SEED,
+    add_setting_flags,
+    as_overrides,
+    lasting_path,
+    whole_number,
+)
 
 _SWEEP_FLAGS = ("algos", "seeds", "first_seed", "sweep", "address", *BUDGET_FLAGS)
 
@@ -25,24 +32,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_setting_flags(parser, BUDGET_FLAGS)
     parser.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="default: runs/compare[-TARGET]")
+    parser.add_argument(
+        "--out", metavar="DIR", type=lasting_path, help="default: runs/compare[-TARGET]"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from ..cluster.service.places import runs_folder
     from ..core.presets import PRESETS
 
     first = arguments.words[0]
     flags = [flag for flag in _SWEEP_FLAGS if getattr(arguments, flag) is not None]
     names_a_target = first.lower() in PRESETS and (flags or len(arguments.words) == 1)
     if names_a_target or not any(Path(word).is_dir() for word in arguments.words):
-        out = arguments.out or Path("runs", "compare-" + re.sub(r"[^\w-]+", "-", first))
+        out = arguments.out or runs_folder() / ("compare-" + re.sub(r"[^\w-]+", "-", first))
         paths = _train(arguments, out)
     elif flags:
         raise RefusedError(f"--{flags[0].replace('_', '-')} is for a TARGET, not for run folders")
     else:
         from ..core.run_folder import find_runs
 
-        out = arguments.out or Path("runs/compare")
+        out = arguments.out or runs_folder() / "compare"
         paths = [path for word in arguments.words for path in find_runs(Path(word))]
     from ..analysis.comparison import Comparison
     from ..analysis.report import as_text, claim_folder, write_report

@@ -4,13 +4,12 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
-from .arguments import SEED, whole_number
+from .arguments import SEED, lasting_path, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=lasting_path, help="a run folder")
     parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
     parser.add_argument(
         "--episodes", metavar="N", type=whole_number(1, 10**6), default=30, help="default: 30"

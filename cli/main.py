@@ -8,13 +8,34 @@ from pathlib import Path
 
 from .. import __version__
 from ..core.errors import DiskFullError, RefusedError
-from . import compare, evaluate, play, resume, train
+from . import compare, evaluate, play, resume, runs, serve, stop, submit, train
 
-_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "play": play, "compare": compare}
+_COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "play": play,
+    "compare": compare,
+    "submit": submit,
+    "runs": runs,
+    "stop": stop,
+    "serve": serve,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
+    try:
+        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        return int(arguments.command(arguments))
+    except (RefusedError, DiskFullError) as error:
+        print(f"rollick: {error}", file=sys.stderr)
+        return 2 if isinstance(error, RefusedError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("rollick", description="Train, score and compare RL agents.")
     parser.add_argument("--version", action="version", version=f"rollick {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -24,15 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(command=module.run)
-    if words and words[0] in _COMMANDS:  # only the command's own parser lets flags mix with words
-        arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
-    else:
-        arguments = parser.parse_args(words)
-    sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
-    try:
-        return int(arguments.command(arguments))
-    except (RefusedError, DiskFullError) as error:
-        print(f"rollick: {error}", file=sys.stderr)
-        return 2 if isinstance(error, RefusedError) else 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    if not words or words[0] not in _COMMANDS:
+        return parser.parse_args(words)
+    if words[0] == "serve" and "--" in words:  # what follows is another program's
+        ours, theirs = words[: words.index("--")], words[words.index("--") + 1 :]
+        return argparse.Namespace(**vars(parser.parse_args(ours)) | {"words": theirs})
+    # Only the command's own parser lets flags mix with words.
+    return commands.choices[words[0]].parse_intermixed_args(words[1:])

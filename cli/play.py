@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 
 from ..core.errors import RefusedError
-from .arguments import SEED, whole_number
+from .arguments import SEED, lasting_path, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
-    parser.add_argument("--to", metavar="FILE.gif|FILE.mp4", type=Path, required=True)
+    parser.add_argument("run", metavar="RUN", type=lasting_path, help="a run folder")
+    parser.add_argument("--to", metavar="FILE.gif|FILE.mp4", type=lasting_path, required=True)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--last", action="store_true", help="the newest policy, not the best")
     which.add_argument(

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..core.presets import PRESETS
 from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
 
-_FLAGS = {
+FLAGS = {
     "algo": (
         "algo",
         "A",
@@ -19,14 +19,17 @@ _FLAGS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "target", metavar="TARGET", help=f"{', '.join(PRESETS)}, a YAML file or a Gymnasium id"
-    )
+def add_request_arguments(parser: argparse.ArgumentParser) -> None:
+    targets = f"{', '.join(PRESETS)}, a YAML file, a Gymnasium id or file.py:ClassOrFactory"
+    parser.add_argument("target", metavar="TARGET", help=targets)
     parser.add_argument(
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as replay.capacity=1e6"
     )
-    add_setting_flags(parser, _FLAGS)
+    add_setting_flags(parser, FLAGS)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_request_arguments(parser)
     add_wiring_flags(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in runs/")
 
@@ -35,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     started = time.time()
     from ..core.loading import load_request, parse_overrides
 
-    flags = as_overrides(arguments, _FLAGS)
+    flags = as_overrides(arguments, FLAGS)
     request = load_request(arguments.target, parse_overrides(arguments.overrides + flags))
     from ..cluster.training import train
 

@@ -11,6 +11,20 @@ from ..core.types import ReplayStatus, State
 from .event_log import EventLog
 from .planning import Plan
 
+_GLANCE = "At a glance/"  # TensorBoard opens the first group, and capitals sort first
+
+
+def _at_a_glance(scalars: dict[str, float]) -> dict[str, float]:
+    """The charts that answer the first two questions, under names that ask them."""
+    charts = {
+        f"{place}. Bottleneck? Percent busy: {part}": 100 * (1 - scalars[f"waiting/{part}"])
+        for place, part in enumerate(("learner", "actors", "replay"), start=2)
+    }
+    charts["5. Steps a second"] = scalars["speed/steps_per_second"]
+    if "score/train" in scalars:
+        charts["1. Is it learning? Score in training"] = scalars["score/train"]
+    return {_GLANCE + title: value for title, value in charts.items()}
+
 
 class Charts:
     def __init__(self, folder: Path, plan: Plan, saved: State | None) -> None:
@@ -50,7 +64,7 @@ class Charts:
                 scalars["replay/samples_per_step"] = status.samples / paying
         for part, count in self._head_counts.items():
             scalars[f"waiting/{part}"] = max(0, 1 - tally.busy_seconds[part] / count / seconds)
-        self.write(status.env_steps, scalars)
+        self.write(status.env_steps, scalars | _at_a_glance(scalars))
         self.start_clock(status)
         return scalars
 

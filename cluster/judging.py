@@ -17,6 +17,7 @@ class Judge:
         self._wiring, self._run, self._monitor, self._stop = wiring, run, monitor, stop
         self._config = wiring.plan.config
         self._clips = 0
+        self._saved_best: Snapshot | None = None
         self.selector = Selector(self._config)
 
     def begin_if_due(self) -> None:
@@ -24,18 +25,19 @@ class Judge:
             self._begin(self._wiring.published())
 
     def record(self, score: Score) -> None:
-        selector, previous = self.selector, self.selector.best
+        selector = self.selector
         self._monitor.record_pictures(score)
         if longer_trial := selector.record(score):
             self._wiring.evaluate(longer_trial)
             return
         self._monitor.record_score(score, selector.started_at)
-        if selector.best is not None and selector.best is not previous:
-            self._run.save_policy("best", selector.best)
+        if selector.best is not None and selector.best is not self._saved_best:
+            self._save_best(selector.best)
 
     def save_policies(self, newest: Snapshot) -> None:
         self._run.save_policy("last", newest)
-        self._run.save_policy("best", self.selector.best or newest)
+        if (best := self.selector.best or newest) is not self._saved_best:
+            self._save_best(best)
 
     def score_the_best(self, final: Snapshot) -> Score | None:
         """On seeds that had no part in choosing it. None if a signal comes first."""
@@ -60,6 +62,10 @@ class Judge:
     def restore(self, state: State) -> None:
         self._clips = state["clips"]
         self.selector.restore(state["selector"])
+
+    def _save_best(self, best: Snapshot) -> None:
+        self._run.save_policy("best", best)
+        self._saved_best = best
 
     def _await_score(self) -> Score | None:
         while not self._stop.signal:

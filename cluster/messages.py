@@ -16,16 +16,21 @@ _ENDINGS = {
     "minutes": "Reached the time budget",
     "interrupted": "Interrupted",
 }
+RUN_FOLDER = "Run folder: "
 
 
-def opening(path: Path, plan: Plan, checkpoint: Checkpoint | None) -> str:
+def whereabouts(path: Path, in_job: bool) -> str:
+    watch = f"\nWatch it:   tensorboard --logdir {shlex.quote(str(path))}"
+    return f"{RUN_FOLDER}{path}{'' if in_job else watch}"
+
+
+def opening(plan: Plan, checkpoint: Checkpoint | None) -> list[str]:
     lines = [*plan.notices]
     if checkpoint:
         lines += [*checkpoint.notices, f"Resuming from step {plan.budget.steps_before:,}."]
     if plan.budget.is_empty:
         lines.append("Nothing is left to train. To go further, give more --steps or --minutes.")
-    lines += [f"Run folder: {path}", f"Watch it:   tensorboard --logdir {shlex.quote(str(path))}"]
-    return "\n".join(lines)
+    return lines
 
 
 def training(config: Config, device: str) -> str:

@@ -5,6 +5,7 @@ import statistics
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 from dataclasses import asdict
 
 from ..core.budget import Budget
@@ -21,8 +22,11 @@ _INTERVALS_SMOOTHED = 10
 
 
 class Monitor:
-    def __init__(self, budget: Budget, charts: Charts, display: Display) -> None:
-        self._budget, self._charts, self._display = budget, charts, display
+    def __init__(
+        self, budget: Budget, charts: Charts, display: Display, publish: Callable[..., None]
+    ) -> None:
+        """`publish` takes figures for the run's status, by name."""
+        self._budget, self._charts, self._display, self._publish = budget, charts, display, publish
         self._tally = Tally()
         self._speeds: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
         self._scores: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
@@ -56,6 +60,7 @@ class Monitor:
     def record_score(self, score: Score, env_steps: int) -> None:
         length = statistics.fmean(score.lengths)
         self._charts.write(env_steps, {"score/eval": score.mean, "episode_length/eval": length})
+        self._publish(score=score.mean)
         self._display.log(f"Evaluation at {env_steps:,} steps: {score}")
 
     def record_pictures(self, score: Score) -> None:
@@ -77,6 +82,11 @@ class Monitor:
         if "score/train" in scalars:
             self._scores.append(scalars["score/train"])
         speed = statistics.fmean(self._speeds)
+        self._publish(
+            env_steps=self.status.env_steps,
+            steps_per_second=speed,
+            training_seconds=self.training_seconds,
+        )
         self._display.show_progress(
             self._budget.share_spent(self.status.env_steps),
             self.status.env_steps,
@@ -95,7 +105,8 @@ class Monitor:
             "charts": self._charts.state(),
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, learner: State) -> None:
+        self.updates, self.samples = learner["algorithm"]["updates"], learner["samples"]
         self.status = ReplayStatus(**state["status"] | {"exhausted": False})
         self.restarts, self.training_seconds = state["restarts"], state["training_seconds"]
         self._wall_seconds_before = state["wall_seconds"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..core.budget import Budget
 from ..core.config import Config
-from ..core.errors import RefusedError
+from ..core.errors import RefusedError, ShortageError
 from ..core.loading import Request
 from ..core.types import EnvSpec
 from ..replay.sizing import largest_capacity, replay_bytes
@@ -30,6 +30,8 @@ class Hardware:
     gpu: bool = False
     reservable_memory: int = sys.maxsize
     """Bytes that Ray lets its actors reserve on that node."""
+    other_nodes: tuple[int, ...] = ()
+    """The cores of each of the others."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,13 @@ def make_plan(
 def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:
     workers = actors + min(threads, hardware.node_cores)
     if workers > hardware.cores * _MOST_WORKERS_PER_CORE:
-        raise RefusedError(
+        raise ShortageError(
             f"{actors} actors and the learner need {workers / _MOST_WORKERS_PER_CORE:g} CPUs, "
             f"and {hardware.cores} are available"
         )
-    return min(100, 100 * hardware.cores // workers) / 100
+    nodes = (hardware.node_cores, *(hardware.other_nodes or [hardware.cores - hardware.node_cores]))
+    # In hundredths of a CPU. What is left over on one node cannot be added to another's.
+    return next(s for s in range(100, 0, -1) if sum(100 * c // s for c in nodes) >= workers) / 100
 
 
 def _actors_for(config: Config, hardware: Hardware) -> int:

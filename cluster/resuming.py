@@ -1,5 +1,6 @@
 """From a run folder, and what the user wants changed, to the request that carries the run on."""
 
+from ..actors.selection import Selector
 from ..core.algorithms import RLLIB
 from ..core.budget import Budget
 from ..core.checkpoints import Checkpoint
@@ -73,5 +74,6 @@ def _check_unchanged(config: Config, trained_with: Settings) -> None:
 
 
 def _is_solved(config: Config, saved: State) -> bool:
-    reached, wanted = saved["judge"]["selector"]["solved_score"], config.eval.solved_score
-    return reached is not None and wanted is not None and bool(reached >= wanted)
+    selector = Selector(config)
+    selector.restore(saved["judge"]["selector"])
+    return selector.solved

@@ -28,9 +28,13 @@ class StopRequest:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def _handle(self, number: int, _frame: FrameType | None) -> None:
+    def ask(self, number: int) -> None:
         if self.signal is None:
             self.signal, self._asked_at = number, time.monotonic()
+
+    def _handle(self, number: int, _frame: FrameType | None) -> None:
+        if self.signal is None:
+            self.ask(number)
         elif number == signal.SIGINT and time.monotonic() - self._asked_at > _ECHO_SECONDS:
             raise KeyboardInterrupt
 

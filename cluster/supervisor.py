@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.checkpoints import Checkpoint
+from ..core.errors import DisplacedError
 from ..core.loading import settings_of
 from ..core.run_folder import RunFolder
 from ..core.scores import Score
@@ -31,10 +32,7 @@ class Supervisor:
         """Gives the name of the learner's device."""
         if checkpoint:
             self._judge.restore(checkpoint.state["judge"])
-            self._monitor.restore(checkpoint.state["monitor"])
-            learner = checkpoint.state["learner"]
-            self._monitor.updates = learner["algorithm"]["updates"]
-            self._monitor.samples = learner["samples"]
+            self._monitor.restore(checkpoint.state["monitor"], checkpoint.state["learner"])
         self._run.rewind(self._budget.steps_before)
         monitor = self._monitor
         lifeline = Lifeline(self._saver.last_checkpoint, monitor.say, monitor.record_restart)
@@ -43,7 +41,9 @@ class Supervisor:
     def train(self) -> None:
         try:
             reason = self._train_until_done()
-        except Exception:
+        except Exception as error:
+            if isinstance(error, DisplacedError):
+                self._stop_reason = "interrupted"
             with suppress(Exception):  # the fault may be in the very parts that hold the state
                 self._stop_and_save()
             raise

@@ -15,3 +15,19 @@ class DiskFullError(Exception):
 
 class GivenUpError(Exception):
     """A part kept failing. Its first error is the cause."""
+
+
+class ShortageError(RefusedError):
+    """The cluster has too few CPUs or GPUs. A job waits for more."""
+
+
+class StalledError(Exception):
+    """A part is alive, and gets nowhere."""
+
+
+class DiedError(Exception):
+    """A part's process ended."""
+
+
+class DisplacedError(Exception):
+    """The node with the learner and the replay has gone, or is about to."""

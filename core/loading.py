@@ -14,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 from .budget import Budget
 from .config import Config, Section
 from .errors import RefusedError
+from .imports import file_of
 from .presets import PRESETS, Settings, defaults_for
 
 _FREE_FORM = "env.kwargs."
@@ -51,16 +52,20 @@ def check_read(config: Config, settings: Iterable[str]) -> None:
         raise RefusedError(f"{config.algo} does not use {', '.join(unused)}")
 
 
+def is_settings_file(target: str) -> bool:
+    return Path(target).suffix.lower() in (".yaml", ".yml")
+
+
 def read_target(target: str) -> tuple[str, str | None, Settings]:
     """Its name, the id of any preset that it names, and the settings that it gives."""
     path = Path(target)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if is_settings_file(target):
         written = read_settings(path)
         preset_id = _preset(written.pop("preset")) if "preset" in written else None
         return path.stem, preset_id, written
     if target.lower() in PRESETS:
         return target.lower(), _preset(target), {}
-    return target, None, {"env.id": target}
+    return target.rpartition(":")[2] if file_of(target) else target, None, {"env.id": target}
 
 
 def settings_of(config: Config) -> Settings:
@@ -113,11 +118,15 @@ def read_settings(path: Path) -> Settings:
     return settings
 
 
-def build_config(settings: Settings) -> Config:
+def check_known(settings: Settings) -> None:
     declared = dict(declared_settings())
     for key in settings:
         if key not in declared and not key.startswith(_FREE_FORM):
             raise RefusedError(f"unknown setting {key!r}{suggest(key, declared)}")
+
+
+def build_config(settings: Settings) -> Config:
+    check_known(settings)
     try:
         return Config.model_validate(nest(settings))
     except ValidationError as error:

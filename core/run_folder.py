@@ -26,12 +26,16 @@ from .types import Snapshot
 FORMAT = 1
 
 _MOST_STAGES = 8
+_LONGEST_NAME_BYTES = 255
+_OWN_FOLDERS = ("checkpoints", "policies")
 
 PolicyName = Literal["best", "last"] | int
 """A number names a stage: the policy as it was after that many steps."""
 
 
 def check_usable(path: Path) -> None:
+    if any(len(os.fsencode(part)) > _LONGEST_NAME_BYTES for part in path.parts):
+        raise RefusedError(f"cannot create {path}: a name has at most {_LONGEST_NAME_BYTES} bytes")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise RefusedError(f"{path} is already in use; choose another --out")
     parent = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
@@ -39,15 +43,21 @@ def check_usable(path: Path) -> None:
         raise RefusedError(f"cannot create {path}: {parent} is not a writable folder")
 
 
-def find_runs(folder: Path) -> list[Path]:
+def runs_below(folder: Path) -> list[Path]:
     """The folder itself if it is a run, or the runs below it that are not hidden."""
-    found = (marker.parent for marker in folder.rglob("run.json"))
-    runs = [
-        run for run in found if not any(p.startswith(".") for p in run.relative_to(folder).parts)
-    ]
-    if not runs:
-        raise RefusedError(f"{folder} is not a run folder, and holds none")
+    runs = []
+    for parent, folders, files in os.walk(folder):
+        if "run.json" in files:
+            runs.append(Path(parent))
+        skipped = _OWN_FOLDERS if "run.json" in files else ()
+        folders[:] = [name for name in folders if name[0] != "." and name not in skipped]
     return sorted(runs)
+
+
+def find_runs(folder: Path) -> list[Path]:
+    if not (runs := runs_below(folder)):
+        raise RefusedError(f"{folder} is not a run folder, and holds none")
+    return runs
 
 
 class RunFolder:
@@ -55,6 +65,8 @@ class RunFolder:
         self.path = path
         self.log_path = path / "train.log"
         self.checkpoints_path = path / "checkpoints"
+        self.stop_path = path / ".stop"
+        """While it exists, the run is not to train."""
 
     @classmethod
     def create(cls, path: Path, config: Config) -> Self:
@@ -65,7 +77,8 @@ class RunFolder:
             raise RefusedError(f"cannot create {path}: {error.strerror}") from error
         run = cls(path)
         run.write_config(config)
-        run._write_json("run.json", {"format": FORMAT, "rollick": __version__})
+        (path / ".rayignore").write_text("*\n")  # so that no `ray job submit` uploads a run
+        run.write_json("run.json", {"format": FORMAT, "rollick": __version__})
         return run
 
     @classmethod
@@ -111,9 +124,18 @@ class RunFolder:
                         f"{self.path} is in use by a run that is still live"
                     ) from None
                 raise RefusedError(f"cannot lock {self.path}: {error.strerror}") from error
-            for folder in (self.checkpoints_path, self.path / "policies"):
-                folder.mkdir(exist_ok=True)  # a copy may have dropped an empty one
+            for folder in _OWN_FOLDERS:
+                (self.path / folder).mkdir(exist_ok=True)  # a copy may have dropped an empty one
             yield
+
+    def is_locked(self) -> bool:
+        """By another process. The holder must not ask: closing the file would release its lock."""
+        try:
+            with (self.path / ".lock").open() as file:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EAGAIN) and error.filename is None
+        return False
 
     def config(self) -> Config:
         return restore_config(read_settings(self.path / "config.yaml"))
@@ -167,11 +189,11 @@ class RunFolder:
             raise RefusedError(f"{path} is damaged: {error}") from error
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        self._write_json("summary.json", summary)
+        self.write_json("summary.json", summary)
+
+    def write_json(self, name: str, value: dict[str, Any]) -> None:
+        with replacing(self.path / name) as file:
+            file.write((json.dumps(value, indent=2) + "\n").encode())
 
     def _policy_path(self, name: PolicyName) -> Path:
         return self.path / "policies" / f"{name}.safetensors"
-
-    def _write_json(self, name: str, value: dict[str, Any]) -> None:
-        with replacing(self.path / name) as file:
-            file.write((json.dumps(value, indent=2) + "\n").encode())

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.activity import Activity
 from ..core.config import EnvConfig
 from ..core.errors import NotFiniteError
+from ..core.imports import file_of, module_of
 from ..core.types import Array, Arrays, EnvStep
 from .spaces import SpaceAdapter
 
@@ -63,4 +64,8 @@ class GymBatch:
 
 def _make(config: EnvConfig) -> gymnasium.Env[Any, Any]:
     with Activity("making an environment"):
+        if file_of(config.id):
+            factory = getattr(module_of(config.id), config.id.rpartition(":")[2])
+            env: gymnasium.Env[Any, Any] = factory(**config.kwargs)
+            return env
         return gymnasium.make(config.id, **config.kwargs)

@@ -9,13 +9,14 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError
 
 from ...core.checkpoints import Checkpoint
+from ...core.errors import DisplacedError
 from ...core.metrics import Tally
 from ...core.scores import Trial
-from ...core.types import Segment, Snapshot
-from ..planning import Plan
+from ...core.types import Segment, Snapshot, State
 from ..wiring import NO_LIFELINE, Capture, Lifeline, Report
+from .berths import Berths
 from .part_seats import EvaluatorSeat, LearnerSeat, PartSeat, RolloutSeat, Surroundings
-from .placement import Reservation, Site
+from .placement import Reservation
 from .replay_seat import ReplaySeat
 from .seat import Seat
 
@@ -25,23 +26,29 @@ _CLOSING_SECONDS = 5
 
 
 class RayWiring:
-    def __init__(self, plan: Plan, site: Site, environment: dict[str, str]) -> None:
-        """`environment` is set in the process of each part."""
-        self.plan, self._environment = plan, environment
-        self._reservation = Reservation(plan, site)
+    def __init__(
+        self, reservation: Reservation, environment: dict[str, str], elastic: bool = False
+    ) -> None:
+        """`environment` is set in the process of each part. If `elastic`, nodes may come and go."""
+        self.plan, self._environment = reservation.plan, environment
+        self._reservation, self._berths = reservation, Berths(reservation, elastic)
         self._players: list[PartSeat] = []  # those that have environments to close
+        self._final_state: State | None = None  # the learner's, once training has stopped
         self._ticked_at = time.monotonic()
 
     def start(self, checkpoint: Checkpoint | None = None, lifeline: Lifeline = NO_LIFELINE) -> str:
         places, saved = self._reservation, checkpoint.state if checkpoint else {}
         self._saved_rollouts = saved.get("rollouts", {})
-        self._replay = ReplaySeat(self.plan, places.replay, lifeline, checkpoint)
+        self._replay = ReplaySeat(
+            self.plan, places.replay, lifeline, checkpoint, self._berths.watch
+        )
         around = Surroundings(self.plan, lifeline, self._replay, self._environment)
         self._learner = LearnerSeat(around, places.learner, saved.get("learner"))
         self._evaluator = EvaluatorSeat(around, places.evaluator)
+        self._berths.watch()
         self._rollouts = [
-            RolloutSeat(index, around, place, self._saved_rollouts.get(str(index)))
-            for index, place in enumerate(places.rollouts)
+            RolloutSeat(index, around, berth, self._saved_rollouts.get(str(index)))
+            for index, berth in enumerate(self._berths.rollouts)
         ]
         self._players = [self._evaluator, *self._rollouts]
         self._parts = [self._learner, *self._players]
@@ -50,6 +57,11 @@ class RayWiring:
 
     def advance(self) -> Report:
         self._tick()
+        if self._learner.working:
+            if self._berths.home_is_leaving:
+                raise DisplacedError("the learner's node is shutting down")
+            for rollout, berth in zip(self._rollouts, self._berths.rollouts, strict=True):
+                rollout.move_to(berth)
         tally = Tally()
         for seat in (self._replay, self._learner, *self._players):
             tally.merge(seat.tally.drain())
@@ -72,7 +84,7 @@ class RayWiring:
     def capture(self, saved_rows: Mapping[str, int]) -> Capture | None:
         replay = self._replay.caller  # `saved_rows` holds only for this one
         was_built = self._replay.built
-        if (learner := self._ask(self._learner, "call", "state")) is None:
+        if (learner := self._final_state or self._ask(self._learner, "call", "state")) is None:
             return None
         self._learner.keep(learner)
         if not was_built or self._replay.caller != replay:
@@ -89,7 +101,8 @@ class RayWiring:
         self._replay.halt()
         while not (self._replay.built and self._ask(self._learner, "finish")):
             self._tick()
-        self._learner.keep(self._insist(self._learner, "call", "state"))
+        self._final_state = self._insist(self._learner, "call", "state")
+        self._learner.keep(self._final_state)
         self._learner.counts = self._insist(self._learner, "call", "counts")
         snapshot: Snapshot = self._insist(self._learner, "call", "snapshot")
         return snapshot
@@ -97,7 +110,7 @@ class RayWiring:
     def close(self, patient: bool = True) -> None:
         if closings := [seat.host.close.remote() for seat in self._players if seat.host]:
             ray.wait(closings, num_returns=len(closings), timeout=_CLOSING_SECONDS * patient)
-        self._reservation.release()
+        self._berths.release()
 
     def _ask(self, seat: Seat, method: str, *args: Any) -> Any:
         """None if the seat's actor is not ready, or is lost before it answers."""
@@ -117,6 +130,7 @@ class RayWiring:
 
     def _tick(self, until: Any = None) -> None:
         """Wait a moment, then tend every seat: one wake-up for all, however many they are."""
+        self._berths.watch()
         replay = self._replay
         if until is None:
             time.sleep(_POLL_SECONDS)

@@ -1,6 +1,6 @@
 """From a request to a Ray wiring, and back to nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...core.loading import Request
@@ -13,7 +13,11 @@ from .session import ray_session
 
 @contextmanager
 def ray_wiring(
-    request: Request, spec: EnvSpec, started: float, address: str | None
+    request: Request,
+    spec: EnvSpec,
+    started: float,
+    address: str | None,
+    waiting: Callable[[str], None] | None = None,
 ) -> Iterator[Wiring]:
     memory = None
     if not address:
@@ -22,11 +26,13 @@ def ray_wiring(
     with ray_session(address) as environment:
         # Imported only now, so that a refusal does not wait for Ray to load.
         from .actors import RayWiring
-        from .placement import survey
+        from .admission import queue, reserve
 
-        site = survey(request.config, memory)
-        plan = make_plan(request, spec, started, site.hardware, on_ray=True)
-        wiring, patient = RayWiring(plan, site, environment), True
+        if waiting:
+            reservation = queue(request, spec, started, waiting)
+        else:
+            reservation = reserve(request, spec, started, memory)
+        wiring, patient = RayWiring(reservation, environment, elastic=bool(address)), True
         try:
             yield wiring
         except KeyboardInterrupt:

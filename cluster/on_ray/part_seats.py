@@ -5,12 +5,15 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import ray
+
 from ...core.metrics import Tally
 from ...core.scores import Score, Trial
 from ...core.seeds import unrepeatable_state
 from ...core.types import State
 from ..planning import Plan
 from ..wiring import Lifeline
+from .berths import Berth
 from .links import LearnerLink, Link, RolloutLink
 from .part_host import EvaluatorHost, LearnerHost, PartHost, RolloutHost
 from .replay_seat import ReplaySeat
@@ -79,9 +82,7 @@ class PartSeat(Seat):
         self._slices -= 1
         self.tally.merge(result[0])
         self._read(result[1])
-        now = time.monotonic()
-        self._credit(now - self._heard_at)
-        self._heard_at = now
+        self._credit(self._seconds_at_work())
 
     def _credit(self, seconds: float) -> None:
         self._restarts.worked(seconds, self._replay.status.env_steps)
@@ -92,10 +93,29 @@ class RolloutSeat(PartSeat):
     query = "state"
 
     def __init__(
-        self, index: int, around: Surroundings, options: dict[str, Any], state: State | None
+        self, index: int, around: Surroundings, berth: Berth | None, state: State | None
     ) -> None:
-        super().__init__(f"rollout actor {index}", around, options)
-        self._index, self.state = index, state
+        super().__init__(f"rollout actor {index}", around, {})
+        self._index, self._berth, self.state = index, berth, state
+
+    def move_to(self, berth: Berth | None) -> None:
+        """Without a berth, the seat stays empty. A move is no fault, so it is not counted."""
+        if berth == self._berth:
+            return
+        self._berth = berth
+        if self.host is not None:
+            if self.built:
+                self.host.close.remote()  # then it ends, as nothing refers to it any more
+            else:
+                ray.kill(self.host)
+            self._forget_host()
+        news = f"moves to {berth.kind}, on {berth.node_id[:8]}" if berth else "waits for a worker"
+        self._lifeline.say(f"{self.caller.name.capitalize()} {news}.")
+
+    def _fill(self) -> None:
+        if self._berth:
+            self._options = self._berth.options
+            super()._fill()
 
     def _link(self) -> Link:
         return RolloutLink(self.caller, on_policy=not self._plan.config.family.uses_replay)

@@ -1,27 +1,35 @@
 """The replay's seat. A new replay actor is filled from the last checkpoint."""
 
+import math
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError
 
 from ...core.checkpoints import Checkpoint
+from ...core.errors import StalledError
 from ...core.types import ReplayStatus
 from ..planning import Plan
 from ..wiring import Lifeline
 from .replay_host import Broadcast, Caller, Pulse, ReplayHost, ReplayReport
-from .seat import Seat, StalledError
+from .seat import Seat
 
 
 class ReplaySeat(Seat):
     def __init__(
-        self, plan: Plan, options: dict[str, Any], lifeline: Lifeline, start: Checkpoint | None
+        self,
+        plan: Plan,
+        options: dict[str, Any],
+        lifeline: Lifeline,
+        start: Checkpoint | None,
+        watch_node: Callable[[], None],
     ) -> None:
         super().__init__("the replay", plan, options, lifeline)
-        self._start = start
+        self._start, self._watch_node = start, watch_node
         self._halted = False
-        self._heard_at = time.monotonic()
         self.status = ReplayStatus(0, 0, 0, 0.0, False)
         self.broadcast: Broadcast | None = None
         self.pulses: dict[Caller, Pulse] | None = None
@@ -64,15 +72,14 @@ class ReplaySeat(Seat):
             self._lifeline.say("\n".join([*(checkpoint.notices if checkpoint else ()), back]))
 
     def _wait(self, answer: Any) -> Any:
-        try:
-            return ray.get(answer, timeout=self._stall_limit)
-        except GetTimeoutError:
-            raise StalledError("it froze while it was being loaded") from None
+        for _ in range(math.ceil(self._stall_limit)):
+            with suppress(GetTimeoutError):
+                return ray.get(answer, timeout=1)
+            self._watch_node()
+        raise StalledError("it froze while it was being loaded")
 
     def _read(self, report: ReplayReport) -> None:
         self.status, self.broadcast, self.pulses = report.status, report.broadcast, report.pulses
         self.tally.merge(report.tally)
         self.hear(Pulse("", 0.0))
-        now = time.monotonic()
-        self._restarts.worked(now - self._heard_at, report.status.env_steps)
-        self._heard_at = now
+        self._restarts.worked(self._seconds_at_work(), report.status.env_steps)

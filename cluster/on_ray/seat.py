@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from rich.text import Text
 
+from ...core.errors import DiedError, StalledError
 from ...core.metrics import Tally
 from ..planning import Plan
 from ..restarts import Restarts, headline
@@ -19,14 +20,6 @@ from .replay_host import Caller, Pulse
 _STARTING_SECONDS = 60.0  # a new process has torch to load, perhaps beside many others
 
 Ref = ray.ObjectRef
-
-
-class StalledError(Exception):
-    """A part is alive, and gets nowhere."""
-
-
-class DiedError(Exception):
-    """A part's process ended."""
 
 
 class _Call(NamedTuple):
@@ -43,6 +36,7 @@ class Seat(ABC):
         self._calls: deque[_Call] = deque()
         self._vacant_until = 0.0
         self._silent_seconds = 0.0
+        self._heard_at = time.monotonic()
         self._pulse = Pulse("", 0.0)
         self.caller = Caller(name, 0)
         self.host: Any = None
@@ -103,11 +97,19 @@ class Seat(ABC):
         if self._silent_seconds > self._stall_limit:
             raise StalledError(f"it was frozen for {overdue}")
 
-    def _vacate(self, fault: Exception, env_steps: int) -> None:
-        ray.kill(self.host)
+    def _seconds_at_work(self) -> float:
+        """Since it was last asked."""
+        before, self._heard_at = self._heard_at, time.monotonic()
+        return self._heard_at - before
+
+    def _forget_host(self) -> None:
         self._calls.clear()
         self.host, self.built = None, False
         self.caller = self.caller._replace(term=self.caller.term + 1)
+
+    def _vacate(self, fault: Exception, env_steps: int) -> None:
+        ray.kill(self.host)
+        self._forget_host()
         try:
             number, pause = self._restarts.failed(fault, env_steps)
         except Exception as fatal:

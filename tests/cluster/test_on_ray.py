@@ -8,9 +8,8 @@ import pytest
 import ray
 
 from rollick.cluster.on_ray.actors import RayWiring
-from rollick.cluster.on_ray.placement import survey
+from rollick.cluster.on_ray.admission import reserve
 from rollick.cluster.on_ray.session import private_ray
-from rollick.cluster.planning import make_plan
 from rollick.core.errors import RefusedError
 from rollick.envs.factory import probe
 from rollick.replay.sizing import replay_bytes
@@ -34,9 +33,8 @@ def idle_cluster(cluster):
 @contextmanager
 def wired(*overrides):
     request = request_for("cartpole", *overrides)
-    site = survey(request.config)
-    plan = make_plan(request, probe(request.config.env), time.time(), site.hardware, on_ray=True)
-    with closing(RayWiring(plan, site, {})) as wiring:
+    reservation = reserve(request, probe(request.config.env), time.time(), None)
+    with closing(RayWiring(reservation, {})) as wiring:
         yield wiring
 
 
@@ -87,7 +85,7 @@ def test_more_actors_than_the_cluster_can_hold_are_refused():
 
 def test_a_busy_cluster_says_needed_against_free(monkeypatch):
     with wired():
-        monkeypatch.setattr("rollick.cluster.on_ray.placement._RESERVATION_SECONDS", 1)
+        monkeypatch.setattr("rollick.cluster.on_ray.admission._RESERVATION_SECONDS", 1)
         with pytest.raises(RefusedError, match=r"needs 2 CPUs, 1 GPUs.*has 0 CPUs"), wired():
             pass
 

@@ -107,11 +107,11 @@ def scalars_of(run):
     return {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 class Command:
@@ -177,3 +177,30 @@ class Command:
 def with_fault(function, fault):
     """The environment in which `module:function` will `raise`, `die`, or first sleep so long."""
     return {"PYTHONPATH": f"{SUPPORT / 'faulty'}:{SUPPORT}", "FAULTY": f"{function} {fault}"}
+
+
+def status_of(run):
+    """Empty until the run has one."""
+    path = run / "status.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def write_project(folder, step_seconds=0.0):
+    """A user's environment, in two files that only their own machine has."""
+    (folder / "pace.py").write_text(f"SECONDS = {step_seconds}\n")
+    (folder / "corridor.py").write_text(
+        "import time\n"
+        "import gymnasium\n"
+        "from pace import SECONDS\n"
+        "class Corridor(gymnasium.Env):\n"
+        "    observation_space = gymnasium.spaces.Discrete(6)\n"
+        "    action_space = gymnasium.spaces.Discrete(2)\n"
+        "    def reset(self, *, seed=None, options=None):\n"
+        "        self.place = 0\n"
+        "        return 0, {}\n"
+        "    def step(self, action):\n"
+        "        time.sleep(SECONDS)\n"
+        "        self.place += 1\n"
+        "        return self.place, float(action), self.place == 5, False, {}\n"
+        "gymnasium.register('Corridor-v0', Corridor)\n"
+    )

@@ -1,0 +1,59 @@
+"""Train on a Ray cluster, as a job, or resume a run there."""
+
+import argparse
+from pathlib import Path
+
+from ..core.errors import RefusedError
+from . import train
+from .arguments import add_job_server_flag, as_overrides
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    train.add_request_arguments(parser)
+    parser.add_argument("--local", action="store_true", help="run in the job's own process")
+    add_job_server_flag(parser)
+    parser.add_argument(
+        "--out", metavar="NAME", type=Path, help="the run's name in the cluster's runs folder"
+    )
+    parser.add_argument("--resume", action="store_true", help="TARGET is a run on the cluster")
+    parser.add_argument("--follow", action="store_true", help="print the log until the run ends")
+    for flags, metavar, text in (
+        (["--pip"], "PACKAGE", "a requirement or a wheel file to install for this job"),
+        (["--requirements", "-r"], "FILE", "a file of requirements to install for this job"),
+        (["--exclude"], "PATTERN", "files or folders not to send with your environment"),
+    ):
+        parser.add_argument(*flags, metavar=metavar, action="append", default=[], help=text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..cluster.service import errands, submitting
+    from ..cluster.service.places import check_name
+    from ..core.loading import check_known, parse_overrides
+
+    overrides = arguments.overrides + as_overrides(arguments, train.FLAGS)
+    flags = ["--local"] * arguments.local
+    if arguments.resume:
+        for flag in ("out", "pip", "requirements", "exclude"):
+            if getattr(arguments, flag):
+                raise RefusedError(f"--{flag} is for a new run: a resumed one keeps what it had")
+        check_known(parse_overrides(overrides))
+        from ..cluster.on_ray.jobs import JobServer
+
+        server = JobServer(arguments.address)
+        job_id = errands.ask(server, "resume", arguments.target, overrides + flags)
+        return submitting.follow(server, job_id, arguments.follow)
+
+    if arguments.out:
+        if not arguments.out.is_absolute():
+            check_name(arguments.out)
+        flags.append(f"--out={arguments.out}")
+    packages = arguments.pip
+    for path in arguments.requirements:
+        packages += submitting.read_requirements(Path(path))
+    with submitting.packed(arguments.target, overrides, packages, arguments.exclude) as parcel:
+        from ..cluster.on_ray.jobs import JobServer
+        from ..cluster.service.launching import launch, new_job_id
+
+        server, job_id = JobServer(arguments.address), new_job_id("train")
+        launch(server, job_id, ["train", *parcel.words, *flags], parcel.runtime_env)
+    return submitting.follow(server, job_id, arguments.follow)

@@ -1,0 +1,83 @@
+"""The entry point of a container that runs `ray start`."""
+
+import json
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..hardware import available_memory, usable_cores
+from .secrets import redis_password
+
+_SAVING_SECONDS = 50
+_LOOK_SECONDS = 1.0
+_VITAL = {"raylet", "gcs_server"}
+_FEWEST_CORES = 2
+_OBJECT_STORE_BYTES = 2**30
+
+
+def run_node(command: Sequence[str], share: float | None) -> int:
+    """On SIGTERM, the runs whose drivers are here save first. Only then does Ray hear of it.
+
+    Ray then drains the node, and the runs whose learners are here save and move.
+    """
+    asked = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: asked.set())
+    ray = _start(command, share)
+    vital: set[psutil.Process] = set()
+    while not asked.wait(_LOOK_SECONDS):
+        if ray.poll() is not None:
+            return 1
+        with suppress(psutil.NoSuchProcess):
+            vital |= {child for child in ray.children() if child.name() in _VITAL}
+        if not all(map(_is_alive, vital)):  # `ray start` would idle on, and never be restarted
+            break
+    drivers = [process for process in _descendants(ray) if _holds_a_run(process)]
+    for driver in drivers:
+        with suppress(psutil.NoSuchProcess):
+            driver.terminate()
+    psutil.wait_procs(drivers, _SAVING_SECONDS if asked.is_set() else 0)
+    with suppress(psutil.NoSuchProcess):
+        ray.terminate() if asked.is_set() else ray.kill()
+    ray.wait()
+    return 0 if asked.is_set() else 1
+
+
+def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
+    """`share` is of the machine's cores and memory, for workers that run side by side."""
+    environment = os.environ.copy()
+    if share is not None:
+        cores = max(_FEWEST_CORES, int(usable_cores() * share))
+        memory = max(0, int(available_memory() * share) - _OBJECT_STORE_BYTES)
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores, "memory": memory})
+    if "--head" in command and (password := redis_password()):
+        command = [*command, f"--redis-password={password}"]
+    # A container that is started again still has this, and Ray would take it for a live cluster.
+    rays_own = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), "ray")
+    (rays_own / "ray_current_cluster").unlink(missing_ok=True)
+    return psutil.Popen(command, env=environment, start_new_session=True)
+
+
+def _descendants(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return process.children(recursive=True)
+    return []
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _holds_a_run(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        locks = (Path(f.path) for f in process.open_files() if f.path.endswith("/.lock"))
+        return any((lock.parent / "run.json").exists() for lock in locks)
+    return False

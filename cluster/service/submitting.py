@@ -1,0 +1,126 @@
+"""Sends a run to a cluster, and follows it there."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from ...core.errors import RefusedError
+from ...core.imports import file_of, import_root, with_file
+from ...core.loading import Request, is_settings_file, load_request, parse_overrides
+from ..messages import RUN_FOLDER
+from ..training import checked_spec
+from .shipping import copy_project, project_of, source_of
+
+if TYPE_CHECKING:
+    from ..on_ray.jobs import JobServer
+
+_POLL_SECONDS = 0.5
+_OURS = "_rollick"  # in the job's folder: the settings file, and wheels
+
+
+@dataclass(frozen=True)
+class Parcel:
+    words: list[str]
+    """Of `rollick train`, as the job will run it."""
+    runtime_env: dict[str, Any]
+
+
+@contextmanager
+def packed(
+    target: str, overrides: list[str], packages: Sequence[str], excluded: Sequence[str]
+) -> Iterator[Parcel]:
+    """Checks the run as far as this machine can, then gathers its files in a temporary folder."""
+    request = load_request(target, parse_overrides(overrides))
+    _check(request)
+    with tempfile.TemporaryDirectory() as staging:
+        folder, runtime_env = Path(staging), dict[str, Any]()
+        env_id = request.config.env.id
+        if source := source_of(env_id):
+            project = project_of([source])
+            count, size = copy_project(project, folder, excluded)
+            if not (folder / source.relative_to(project)).exists():
+                raise RefusedError(f"{source} is hidden, excluded or among runs, so it is not sent")
+            print(f"Sending {count:,} files ({size / 1024:,.0f} KiB) from {project}")
+            if file_of(env_id):
+                shipped = with_file(env_id, source.relative_to(project))
+                target, overrides = _with_env(target, overrides, shipped)
+            elif (root := import_root(source)) != project:
+                runtime_env["env_vars"] = {"PYTHONPATH": str(root.relative_to(project))}
+        if is_settings_file(target):
+            target = _enclose(Path(target), folder)
+        if packages:
+            runtime_env["pip"] = [_requirement(package, folder) for package in packages]
+        if any(folder.iterdir()):
+            runtime_env["working_dir"] = staging
+        yield Parcel([target, *overrides], runtime_env)
+
+
+def read_requirements(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise RefusedError(f"cannot read {path}: {error}") from error
+    return [line.strip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
+
+
+def follow(server: "JobServer", job_id: str, to_the_end: bool) -> int:
+    """Prints the job's log until its run has a folder, or to its end. Gives the exit code."""
+    print(f"Submitted job {job_id}", flush=True)
+    shown = 0
+    while True:
+        state = server.state(job_id)
+        log = server.log(job_id).partition(f"Running entrypoint for job {job_id}")[2]
+        log = log.partition("\n")[2]  # the first line is the command
+        ended = state is None or state.ended
+        lines = log[shown:] if ended else log[shown : log.rfind("\n") + 1]
+        shown += len(lines)
+        refused = state is not None and state.exit_code == 2
+        print(lines, end="", flush=True, file=sys.stderr if refused else sys.stdout)
+        if ended and (to_the_end or RUN_FOLDER not in log):
+            if state and state.exit_code is not None and state.exit_code >= 0:
+                return state.exit_code
+            reason = state.message if state else "the cluster has forgotten it"
+            print(f"The job ended: {reason}\n`rollick runs` shows its run.", file=sys.stderr)
+            return 1
+        if not to_the_end and RUN_FOLDER in log[:shown]:
+            return 0
+        time.sleep(_POLL_SECONDS)
+
+
+def _check(request: Request) -> None:
+    try:
+        checked_spec(request.config)
+    except RefusedError as error:
+        missing = ModuleNotFoundError | gymnasium.error.DependencyNotInstalled
+        if not isinstance(error.__cause__, missing):  # the cluster may well have that package
+            raise
+
+
+def _with_env(target: str, overrides: list[str], env_id: str) -> tuple[str, list[str]]:
+    if file_of(target) and not any(word.lower().startswith("env.id=") for word in overrides):
+        return f".{os.sep}{env_id}" if env_id.startswith("-") else env_id, overrides
+    quoted = env_id.replace("'", "''")
+    return target, [*overrides, f"env.id='{quoted}'"]
+
+
+def _requirement(package: str, folder: Path) -> str:
+    if not package.lower().endswith(".whl") or "://" in package:
+        return package
+    if not Path(package).is_file():
+        raise RefusedError(f"cannot read {package}: there is no such file")
+    return "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/" + _enclose(Path(package), folder)
+
+
+def _enclose(path: Path, folder: Path) -> str:
+    (folder / _OURS).mkdir(exist_ok=True)
+    shutil.copy(path, folder / _OURS / path.name)
+    return f"{_OURS}/{path.name}"

@@ -1,0 +1,118 @@
+"""Jobs on a Ray cluster that has no Redis."""
+
+import json
+import zipfile
+
+import pytest
+
+from rollick.core.run_folder import RunFolder
+
+from helpers import config_for, saved_steps, status_of, summary_of, wait_until, write_project
+from plain_cluster import BIN, plain_cluster
+
+slow = pytest.mark.slow
+ENDLESS = ("cartpole", "eval.solved_score=null", "--steps", "1e9")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with plain_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster, rollick):
+    return lambda *words, **options: rollick(*words, env=cluster.client, **options)
+
+
+def test_a_job_gets_the_users_code_and_exact_arguments_and_no_old_runs(cluster, client, tmp_path):
+    write_project(tmp_path)
+    (tmp_path / "runs/old").mkdir(parents=True)
+    with (tmp_path / "runs/old/replay.bin").open("wb") as file:
+        file.truncate(600 * 10**6)
+    name, target = "it's run 2; b $(touch x)", "corridor:Corridor-v0"
+    words = ("network.hidden=[64, 64]", "steps=1500", "actors.count=2")
+    job = client("submit", target, *words, "--out", name, "--follow").ends_with(0)
+
+    run = cluster.runs / name
+    assert f"Run folder: {run}\n" in job.out
+    assert RunFolder(run).config() == config_for(target, *words)
+    assert summary_of(run)["env_steps"] == 1500
+    (package,) = cluster.runs.glob(".jobs/*/*.zip")
+    sent = {path for path in zipfile.ZipFile(package).namelist() if "output-" not in path}
+    assert sent == {"corridor.py", "pace.py"}
+    (row,) = json.loads(client("runs", "--json").ends_with(0).out)
+    score = summary_of(run)["score"]["mean_return"]
+    assert (row["name"], row["state"], row["score"]) == (name, "finished", score)
+    assert row["steps_per_second"] > 0
+
+
+@slow
+def test_a_plain_job_never_writes_to_its_temporary_folder(cluster, client, tmp_path):
+    (tmp_path / "mine.yaml").write_text("preset: gridworld\nsteps: 300\n")
+    RunFolder.create(tmp_path / "old", config_for("cartpole"))
+    plainly = ("job", "submit", "--working-dir", ".", "--")
+    script = 'test ! -e old/run.json && rollick train mine.yaml --local --out "$1"'
+    client(*plainly, "sh", "-c", script, "sh", "out/a", program=[BIN / "ray"]).ends_with(0)
+    assert summary_of(cluster.runs / "out/a")["env_steps"] == 300
+    inside = script.replace("$1", "$PWD/b")
+    refused = client(*plainly, "sh", "-c", inside, program=[BIN / "ray"]).ends_with(1)
+    assert "would not outlast this job" in refused.out
+
+
+@slow
+def test_jobs_queue_and_can_be_stopped_and_resumed(cluster, client):
+    first, second = cluster.runs / "first", cluster.runs / "second"
+    client("submit", *ENDLESS, "--out", "first").ends_with(0)
+    client("submit", "cartpole", "--minutes", 0.2, "--out", "second").ends_with(0)
+    client("submit", "cartpole", "learner.device=cuda", "--out", "third").ends_with(0)
+    wait_until(lambda: saved_steps(first) > 2000 and status_of(cluster.runs / "third")["detail"])
+    table = client("runs").ends_with(0).out
+    assert "the run needs 2 CPUs, 0 GPUs and 0.02 GiB; the cluster has 0 CPUs" in table
+    assert "the learner needs 1 GPU, and the cluster has 0" in table
+    assert "third has stopped at step 0" in client("stop", "third").ends_with(0).out
+    assert "did you mean 'first'" in client("stop", "frist").ends_with(2).err
+
+    client("stop", "first").ends_with(0)
+    steps = summary_of(first)["env_steps"]
+    assert (status_of(first)["state"], saved_steps(first)) == ("stopped", steps)
+    refused = client("submit", "--resume", "first", "gamma=0.5").ends_with(2)
+    assert "gamma cannot change" in refused.err
+    client("submit", "--resume", "first", "--steps", steps + 500, "--follow").ends_with(0)
+    assert summary_of(first)["replay_size"] == min(steps + 500, 100_000)
+    assert summary_of(second)["wall_seconds"] < 60, "the queue was charged to its minutes"
+
+
+@slow
+def test_extra_packages_reach_every_actor(cluster, client, tmp_path):
+    write_project(tmp_path)
+    wheel = tmp_path / "pace-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as file:
+        file.write(tmp_path / "pace.py", "pace.py")
+        file.writestr(
+            "pace-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: pace\nVersion: 1.0"
+        )
+        file.writestr("pace-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        file.writestr("pace-1.0.dist-info/RECORD", "")
+    (tmp_path / "pace.py").unlink()
+    words = ("submit", "corridor.py:Corridor", "--steps", 300, "--out", "extra", "--follow")
+    assert "No module named 'pace'" in client(*words).ends_with(2).err
+    (tmp_path / "needs.txt").write_text(f"\ufeff# ours\r\n\r\n{wheel.name}\r\n")
+    client(*words, "-r", "needs.txt").ends_with(0)
+    assert summary_of(cluster.runs / "extra")["env_steps"] == 300
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["submit", "cartpole", "gama=0.9"], "did you mean 'gamma'"),
+        (["submit", "CartPol-v1"], "Did you mean: `CartPole`"),
+        (["submit", "cartpole", "--out", "../../etc"], "cannot name a run"),
+        (["submit", "cartpole", "--pip", "missing.whl"], "cannot read missing.whl"),
+        (["submit", "--resume", "old", "--out", "new"], "--out is for a new run"),
+        (["runs", "nowhere"], "a folder that exists"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_sent(rollick, tmp_path, words, message):
+    (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
+    assert message in rollick(*words).ends_with(2).err
