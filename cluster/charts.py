@@ -15,15 +15,15 @@ _GLANCE = "At a glance/"  # TensorBoard opens the first group, and capitals sort
 
 
 def _at_a_glance(scalars: dict[str, float]) -> dict[str, float]:
-    """The charts that answer the first two questions, under names that ask them."""
+    """A laptop's first screen has room for two charts, and for 30 characters of their names."""
+    gap = scalars["waiting/actors"] - scalars["waiting/learner"]
     charts = {
-        f"{place}. Bottleneck? Percent busy: {part}": 100 * (1 - scalars[f"waiting/{part}"])
-        for place, part in enumerate(("learner", "actors", "replay"), start=2)
+        "1 Is it learning? (score)": scalars.get("score/train"),
+        "2 Bottleneck: +learner -actors": 100 * gap,
+        "3 Steps a second": scalars["speed/steps_per_second"],
+        "4 Replay busy, percent": 100 * (1 - scalars["waiting/replay"]),
     }
-    charts["5. Steps a second"] = scalars["speed/steps_per_second"]
-    if "score/train" in scalars:
-        charts["1. Is it learning? Score in training"] = scalars["score/train"]
-    return {_GLANCE + title: value for title, value in charts.items()}
+    return {_GLANCE + title: value for title, value in charts.items() if value is not None}
 
 
 class Charts:

@@ -71,4 +71,5 @@ def _wish_for(config: Config) -> PlacementGroup:
     """A pending request is what makes an autoscaler add nodes."""
     home = {"CPU": 1.0} | ({"GPU": 1.0} if insists_on_gpu(config) else {})
     actors = min(config.actor_count, _MOST_WISHED_FOR)
-    return ray.util.placement_group([home] + [{"CPU": 1.0}] * actors)
+    wish: PlacementGroup = ray.util.placement_group([home] + [{"CPU": 1.0}] * actors)
+    return wish

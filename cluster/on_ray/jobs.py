@@ -27,7 +27,7 @@ class JobState(NamedTuple):
 
 
 class _Client(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:  # type: ignore[override]
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
         """Ray's own would wait for ever on a head that has vanished."""
         return super()._do_request(method, endpoint, timeout=_PATIENCE_SECONDS, **options)
 

@@ -64,7 +64,8 @@ class Ledger:
 
     def entries(self) -> dict[str, Entry]:
         with self._talking(), self._redis.pipeline() as questions:
-            (runs,) = questions.hgetall(_RUNS).execute()
+            questions.hgetall(_RUNS)
+            (runs,) = questions.execute()
             for name in runs:
                 questions.exists(_LEASE + name)
             leases = questions.execute()

@@ -22,6 +22,7 @@ from helpers import ROOT, SUPPORT, wait_until
 
 IMAGE = os.environ.get("ROLLICK_TEST_IMAGE")
 NETWORK = "198.51.100"
+ENTER = ("--net", "--mount", "--pid", "--uts", "--root", "--wd")
 # Process 1, as `init: true` gives: it reaps orphans, and passes SIGTERM on to the command alone.
 INIT = """
 "$@" & child=$!
@@ -32,7 +33,7 @@ exit $code
 
 
 def can_make_containers():
-    command = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "ip", "link", "add", "b"]
+    command = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "ip", "link", "add", "br0"]
     tools = all(map(shutil.which, ("unshare", "nsenter", "ip", "redis-server", "curl")))
     return (
         tools and not subprocess.run([*command, "type", "bridge"], capture_output=True).returncode
@@ -103,7 +104,7 @@ class Container:
     def run(self, *words):
         """As `docker compose exec`."""
         user = ["-S", dockerfile.last("USER"), "-G", dockerfile.last("USER")] if IMAGE else []
-        command = ["nsenter", "-t", str(self._init.pid), "-nmpurw", *user, *map(str, words)]
+        command = ["nsenter", "-t", str(self._init.pid), *ENTER, *user, *map(str, words)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True)
 
     def is_healthy(self):
@@ -156,8 +157,9 @@ class Container:
         steps += [
             ["mount", "-t", "proc", "proc", f"{root}/proc"],
             ["mount", "-t", "tmpfs", "-o", shared_memory, "shm", f"{root}/dev/shm"],
-            ["mount", "--bind", self.stack.folder / "hosts", f"{root}/etc/hosts"],
         ]
+        for name in ("hosts", "resolv.conf"):
+            steps += [["mount", "--bind", self.stack.folder / name, f"{root}/etc/{name}"]]
         return "; ".join(shlex.join(map(str, step)) for step in steps)
 
 
@@ -176,6 +178,7 @@ class Stack:
         bridge = f"link add bridge0 type bridge\naddress add {NETWORK}.1/24 dev bridge0"
         self._ip(self._host, f"link set lo up\n{bridge}\nlink set bridge0 up")
         (folder / "hosts").touch()
+        (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")  # so a lookup fails at once
         ports = [f"{p}:{name}" for name, s in self.services.items() for p in s.get("ports", ())]
         forward = [sys.executable, SUPPORT / "publish_ports.py", folder / "hosts", *ports]
         self._publisher = psutil.Popen([*self.on_host, *forward])

@@ -53,6 +53,7 @@ def copy(root, *sources, to):
 def build(root, arguments):
     variables = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
     variables |= {"PATH": DEBIAN_PATH, "HOME": "/root"}
+    (root / "etc/hosts").touch()  # for containers to mount their own over
     for word, rest in instructions():
         print(word, rest, flush=True)
         if word == "ENV":
