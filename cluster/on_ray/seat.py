@@ -81,7 +81,10 @@ class Seat(ABC):
         """Keep the actor in work."""
 
     def _spawn(self, kind: type, *args: Any) -> None:
-        self.host = ray.remote(kind).options(**self._options).remote(*args)
+        # Ray's head would keep a record of each call, and grow by megabytes a minute.
+        self.host = (
+            ray.remote(kind).options(enable_task_events=False, **self._options).remote(*args)
+        )
         self.hear(Pulse("", 0.0))
 
     @property
