@@ -124,7 +124,8 @@ class Driver:
             ticket = load_ticket(self._presence.name) or Ticket(self._presence.name)
             words = [f"{key}={value}" for key, value in self._insisted().items()]
             words += ["--local"] * self._venue.local
-            ticket = replace(ticket, job_id=self._job.id if self._job else None, words=words)
+            job_id = self._job.id if self._job else None
+            ticket = replace(ticket, job_id=job_id, begun=True, words=words)
             if self._job and not self._job.is_revival:
                 ticket = Ticket(ticket.name, self._job.id, self._job.runtime_env, words)
             save_ticket(ticket)

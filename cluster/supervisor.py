@@ -1,6 +1,7 @@
 """Watches a run: has it evaluated and saved, and decides when it ends."""
 
 from contextlib import suppress
+from signal import SIGINT
 from typing import Any
 
 from ..core.checkpoints import Checkpoint
@@ -48,7 +49,8 @@ class Supervisor:
                 self._stop_and_save()
             raise
         if self._stop.signal:
-            self._monitor.say("Saving. Press Ctrl-C again to leave at once.")
+            hint = " Press Ctrl-C again to leave at once." if self._stop.signal == SIGINT else ""
+            self._monitor.say(f"Saving.{hint}")
         final, capture = self._stop_and_save()
         if not self._stop.signal:
             self.score = self._judge.score_the_best(final)

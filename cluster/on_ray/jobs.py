@@ -2,8 +2,9 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,9 +77,13 @@ class JobServer:
         with self._talking():
             return str(self._client.get_job_logs(job_id))
 
-    def delete(self, job_id: str) -> None:
+    def delete_ended(self, prefix: str, seconds_ago: float) -> None:
         with self._talking():
-            self._client.delete_job(job_id)
+            for job in self._client.list_jobs():
+                is_old = job.end_time and job.end_time / 1000 < time.time() - seconds_ago
+                if is_old and (job_id := job.submission_id or "").startswith(prefix):
+                    with suppress(RuntimeError):  # another client was quicker
+                        self._client.delete_job(job_id)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:

@@ -24,17 +24,18 @@ if TYPE_CHECKING:
 
 _ANSWER = "\nrollick answers: "
 _POLL_SECONDS = 0.1
+_KEPT_SECONDS = 60  # Ray brings a job that is deleted at once back, as failed
 
 
 def ask(server: "JobServer", errand: str, *arguments: Any) -> Any:
     from .launching import new_job_id
 
-    job_id, question = new_job_id(errand), json.dumps([errand, *arguments])
+    job_id, question = new_job_id("errand"), json.dumps([errand, *arguments])
     server.submit(job_id, shlex.join(["python", "-m", __name__, question]), {})
     while (state := server.state(job_id)) and not state.ended:
         time.sleep(_POLL_SECONDS)
     _, answered, text = server.log(job_id).partition(_ANSWER)
-    server.delete(job_id)
+    server.delete_ended(job_id.rpartition("-")[0], _KEPT_SECONDS)
     if not answered:
         raise RefusedError(f"the cluster's head cannot run Rollick: {state and state.message}")
     answer = json.loads(text.partition("\n")[0])

@@ -19,6 +19,7 @@ from .tickets import Ticket, discard_orphans, load_ticket, save_ticket
 MOST_REVIVALS = 5
 _HEALTHY_SECONDS = 300  # of training, after which the count of revivals starts again
 _STARTING_SECONDS = 120  # a job that a dead head had just taken can stay pending for ever
+_ENDING_SECONDS = 10  # and one that it was running stays running long after its driver has gone
 _ROUND_SECONDS = 2
 
 _log = logging.getLogger("keeper")
@@ -70,7 +71,7 @@ class Keeper:
     def _is_overdue(self, ticket: Ticket) -> bool:
         """If its job does start after all, the run's lock lets only one of the two write."""
         since = self._awaited_since.setdefault(str(ticket.job_id), time.monotonic())
-        return time.monotonic() - since > _STARTING_SECONDS
+        return time.monotonic() - since > (_ENDING_SECONDS if ticket.begun else _STARTING_SECONDS)
 
     def _revive(self, server: JobServer, run: RunFolder, ticket: Ticket, last_words: str) -> None:
         with run.locked():
@@ -83,7 +84,7 @@ class Keeper:
                 self._give_up(run, status, last_words)
                 return
             job_id, seconds = new_job_id("resume"), status.training_seconds
-            ticket = replace(ticket, job_id=job_id, revivals=count, revived_at=seconds)
+            ticket = replace(ticket, job_id=job_id, begun=False, revivals=count, revived_at=seconds)
             save_ticket(ticket)
         relaunch(server, job_id, ticket, revival=True)
         _log.info("Resubmitted %r as %s (%d of %d).", ticket.name, job_id, count, MOST_REVIVALS)
@@ -103,4 +104,4 @@ class Keeper:
         elif (job := server.state(job_id)) is None:
             launch(server, job_id, ["train", "cartpole", "--out", "demo"], {})
         elif job.ended:  # cut short before it had a folder
-            server.delete(job_id)
+            server.delete_ended(job_id, _ENDING_SECONDS)

@@ -24,6 +24,8 @@ class Ticket:
     runtime_env: dict[str, Any] = field(default_factory=dict)
     words: list[str] = field(default_factory=list)
     """For `rollick resume`, so that the run goes on as it was asked for."""
+    begun: bool = True
+    """Whether that job has taken the run up."""
     revivals: int = 0
     """By the keeper, in a row."""
     revived_at: float = 0.0

@@ -1,6 +1,7 @@
 """The services of docker-compose.yml, each on a host of its own. The tests share one stack."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -166,10 +167,9 @@ def test_a_run_finishes_when_a_service_is_killed_and_restarts(stack, under_way, 
     container.kill()
     log = assert_finishes_whole(run)
     assert container.starts > starts
-    assert (
-        service == "redis"
-        or int(log.split("Resuming from step ")[1].split(".")[0].replace(",", "")) >= steps
-    )
+    resumed_at = [int(n.replace(",", "")) for n in re.findall(r"from step ([\d,]+)", log)]
+    assert min(resumed_at, default=steps) >= steps
+    assert resumed_at or service == "redis"  # which the head may outlive
 
 
 def test_stopping_the_stack_saves_and_starting_it_resumes_all_but_stopped_runs(
