@@ -81,7 +81,9 @@ def follow(server: "JobServer", job_id: str, to_the_end: bool) -> int:
         log = server.log(job_id).partition(f"Running entrypoint for job {job_id}")[2]
         log = log.partition("\n")[2]  # the first line is the command
         ended = state is None or state.ended
-        lines = log[shown:] if ended else log[shown : log.rfind("\n") + 1]
+        # Until the run has a folder, what the job says may be a refusal, for standard error.
+        whole = log.rfind("\n") + 1 if RUN_FOLDER in log else 0
+        lines = log[shown:] if ended else log[shown:whole]
         shown += len(lines)
         refused = state is not None and state.exit_code == 2
         print(lines, end="", flush=True, file=sys.stderr if refused else sys.stdout)

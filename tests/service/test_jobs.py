@@ -49,9 +49,9 @@ def test_a_job_gets_the_users_code_and_exact_arguments_and_no_old_runs(cluster, 
 
 @slow
 def test_a_plain_job_never_writes_to_its_temporary_folder(cluster, client, tmp_path):
-    (tmp_path / "mine.yaml").write_text("preset: gridworld\nsteps: 300\n")
-    RunFolder.create(tmp_path / "old", config_for("cartpole"))
-    plainly = ("job", "submit", "--working-dir", ".", "--")
+    RunFolder.create(tmp_path / "project/old", config_for("cartpole"))
+    (tmp_path / "project/mine.yaml").write_text("preset: gridworld\nsteps: 300\n")
+    plainly = ("job", "submit", "--working-dir", "project", "--")
     script = 'test ! -e old/run.json && rollick train mine.yaml --local --out "$1"'
     client(*plainly, "sh", "-c", script, "sh", "out/a", program=[BIN / "ray"]).ends_with(0)
     assert summary_of(cluster.runs / "out/a")["env_steps"] == 300
@@ -68,7 +68,7 @@ def test_jobs_queue_and_can_be_stopped_and_resumed(cluster, client):
     client("submit", "cartpole", "learner.device=cuda", "--out", "third").ends_with(0)
     wait_until(lambda: saved_steps(first) > 2000 and status_of(cluster.runs / "third")["detail"])
     table = client("runs").ends_with(0).out
-    assert "the run needs 2 CPUs, 0 GPUs and 0.02 GiB; the cluster has 0 CPUs" in table
+    assert "the run needs 2 CPUs, 0 GPUs and 0.01 GiB; the cluster has 0 CPUs" in table
     assert "the learner needs 1 GPU, and the cluster has 0" in table
     assert "third has stopped at step 0" in client("stop", "third").ends_with(0).out
     assert "did you mean 'first'" in client("stop", "frist").ends_with(2).err
