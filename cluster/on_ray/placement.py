@@ -1,6 +1,7 @@
 """Finds out what the cluster has, and reserves a run's share of it all at once."""
 
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from ...core.errors import ShortageError
 from ...replay.sizing import replay_bytes
 from ..hardware import available_memory
 from ..planning import GIB, Hardware, Plan
+
+_PROCESSES_BYTES = 2 * GIB  # of a run, on the learner's node
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,14 @@ def survey(config: Config, memory: int | None = None, queueing: bool = False) ->
     gpu, reservable = use_gpu and "GPU" in home, int(home.get("memory", 0))
     if insists_on_gpu(config) and not gpu:
         raise ShortageError("the learner needs 1 GPU, and the cluster has 0")
-    if memory is None and not queueing:
+    if queueing:  # a small node keeps some room for a replay, though its processes may crowd it
+        memory, reservable = sys.maxsize, max(reservable - _PROCESSES_BYTES, reservable // 4)
+    elif memory is None:
         there = NodeAffinitySchedulingStrategy(node_id, soft=False)
         task = ray.remote(available_memory).options(num_cpus=0, scheduling_strategy=there)
         memory = ray.get(task.remote())
     node_cores, others = max(1, int(home["CPU"])), tuple(int(n["CPU"]) for n in nodes.values())
-    room = reservable if memory is None else memory
-    hardware = Hardware(node_cores + sum(others), node_cores, room, gpu, reservable, others)
+    hardware = Hardware(node_cores + sum(others), node_cores, memory, gpu, reservable, others)
     return Site(hardware, None if queueing else node_id)
 
 

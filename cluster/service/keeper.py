@@ -103,5 +103,5 @@ class Keeper:
             self._demo = False
         elif (job := server.state(job_id)) is None:
             launch(server, job_id, ["train", "cartpole", "--out", "demo"], {})
-        elif job.ended:  # cut short before it had a folder
+        elif job.ended and job.exit_code != 2:  # not refused, but cut short before it had a folder
             server.delete_ended(job_id, _ENDING_SECONDS)

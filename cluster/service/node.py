@@ -17,7 +17,7 @@ from .secrets import redis_password
 _SAVING_SECONDS = 50
 _LOOK_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
-_FEWEST_CORES = 2
+_FEWEST_CORES, _LEAST_BYTES = 2, 2**30
 _OBJECT_STORE_BYTES = 2**30
 
 
@@ -54,7 +54,7 @@ def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
     environment = os.environ.copy()
     if share is not None:
         cores = max(_FEWEST_CORES, int(usable_cores() * share))
-        memory = max(0, int(available_memory() * share) - _OBJECT_STORE_BYTES)
+        memory = max(_LEAST_BYTES, int(available_memory() * share) - _OBJECT_STORE_BYTES)
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores, "memory": memory})
     if "--head" in command and (password := redis_password()):
         command = [*command, f"--redis-password={password}"]

@@ -1,4 +1,4 @@
-"""One `ray start`, on loopback, that knows nothing of Rollick but that it is installed."""
+"""One small `ray start`, on loopback, that knows nothing of Rollick but that it is installed."""
 
 import os
 import secrets
@@ -43,7 +43,7 @@ def plain_cluster(folder, **variables):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
         ports = (f"--port={port}", f"--dashboard-port={dashboard}")
-        sizes = ("--num-cpus=2", f"--object-store-memory={2**28}")
+        sizes = ("--num-cpus=2", f"--memory={2**30}", f"--object-store-memory={2**28}")
         words = ("start", "--head", "--block", *ports, f"--dashboard-agent-listen-port={agent}")
         head = Command(
             (*words, *sizes), folder, variables | {"PYTHONUNBUFFERED": "1"}, [BIN / "ray"]
