@@ -8,12 +8,11 @@ import torch
 from ..core.algorithms import DEEP_Q, TABULAR
 from ..core.config import Config, NetworkConfig, TableConfig
 from ..core.networks import Network
-from ..core.protocols import Policy
 from ..core.tables import StateIndex
-from ..core.types import Array, Arrays, EnvSpec, Snapshot
+from ..core.types import MASK, Array, Arrays, EnvSpec, Snapshot
 
 
-def make_policy(config: Config, spec: EnvSpec, training: bool) -> Policy:
+def make_policy(config: Config, spec: EnvSpec, training: bool) -> "OwnPolicy":
     if config.family is DEEP_Q:
         return QPolicy(spec, config.network)
     if config.family is TABULAR:
@@ -24,10 +23,14 @@ def make_policy(config: Config, spec: EnvSpec, training: bool) -> Policy:
 def epsilon_greedy(
     preferences: Array, epsilon: Array | float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """An action for each row, and its preference. preferences: [batch, actions]."""
-    count, choices = preferences.shape
+    """An action for each row, and its preference: [batch, actions], -inf where forbidden."""
+    count, allowed = len(preferences), preferences != -np.inf
     explores = rng.random(count) < epsilon
-    actions = np.where(explores, rng.integers(choices, size=count), preferences.argmax(1))
+    if allowed.all():
+        random = rng.integers(preferences.shape[1], size=count)
+    else:
+        random = (allowed * (1 + rng.random(allowed.shape))).argmax(1)
+    actions = np.where(explores, random, preferences.argmax(1))
     return actions, preferences[np.arange(count), actions]
 
 
@@ -46,7 +49,10 @@ class QPolicy:
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        return epsilon_greedy(_outputs(self._online, observation), epsilon, rng)
+        return epsilon_greedy(self.preferences(observation), epsilon, rng)
+
+    def preferences(self, observation: Arrays) -> Array:
+        return _outputs(self._online, observation)
 
     def value(self, observation: Arrays) -> Array:
         if self._target_weights is not None:
@@ -69,10 +75,13 @@ class TablePolicy:
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        q = self._table[self._index.rows(observation)]
+        q = self.preferences(observation)
         if self._break_ties:  # or every state not yet seen would get the first action
             q = q + 1e-9 * rng.random(q.shape)
         return epsilon_greedy(q, epsilon, rng)
+
+    def preferences(self, observation: Arrays) -> Array:
+        return _masked(self._table[self._index.rows(observation)], observation)
 
 
 class SoftmaxPolicy:
@@ -87,12 +96,18 @@ class SoftmaxPolicy:
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        logits = _outputs(self._network, observation)
+        logits = self.preferences(observation)
         if self._sample:  # the Gumbel-max trick. Epsilon would make the actions off-policy.
             actions = (logits + rng.gumbel(size=logits.shape)).argmax(1)
         else:
             actions, _ = epsilon_greedy(logits, epsilon, rng)
         return actions, np.full(len(actions), np.nan)
+
+    def preferences(self, observation: Arrays) -> Array:
+        return _outputs(self._network, observation)
+
+
+OwnPolicy = QPolicy | TablePolicy | SoftmaxPolicy
 
 
 def _frozen_network(spec: EnvSpec, config: NetworkConfig) -> Network:
@@ -102,4 +117,8 @@ def _frozen_network(spec: EnvSpec, config: NetworkConfig) -> Network:
 @torch.inference_mode()
 def _outputs(network: Network, observation: Arrays) -> Array:
     inputs = network.inputs({name: torch.from_numpy(array) for name, array in observation.items()})
-    return np.asarray(network(inputs))
+    return _masked(np.asarray(network(inputs)), observation)
+
+
+def _masked(preferences: Array, observation: Arrays) -> Array:
+    return np.where(observation[MASK], preferences, -np.inf) if MASK in observation else preferences

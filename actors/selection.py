@@ -6,6 +6,9 @@ from ..core.seeds import Purpose
 from ..core.types import Snapshot, State
 
 _STANDARD_ERRORS = 3
+_MOST_EPISODES = 2_000  # in one evaluation, however short they are
+_CONFIRMING_FACTOR = 4  # each attempt to confirm has this many times the episodes of the last
+_MOST_CONFIRMING_EFFORT = 20  # in evaluations of `eval.least_steps`
 
 
 class Selector:
@@ -15,6 +18,7 @@ class Selector:
         self._config, self._seed = config.eval, config.seed
         self._trial: Trial | None = None
         self._trials = 0
+        self._enough_episodes = 0  # to take `eval.least_steps`
         self._spent = 0  # evaluation steps since `started_at`
         self._mark: float | None = None
         self._confirming = False
@@ -26,25 +30,30 @@ class Selector:
         """The version of the last policy to be scored."""
         self.solved = False
 
+    @property
+    def is_judging(self) -> bool:
+        return self._trial is not None
+
+    def at_least(self, episodes: int) -> int:
+        """More, if they are short."""
+        return max(episodes, self._enough_episodes)
+
     def is_due(self, env_steps: int) -> bool:
         pause = max(self._config.period_steps, self._spent / self._config.share)
-        return self._trial is None and not self.solved and env_steps - self.started_at >= pause
+        return not self.is_judging and not self.solved and env_steps - self.started_at >= pause
 
     def begin(self, snapshot: Snapshot, env_steps: int, confirm: bool = True) -> Trial:
         self.started_at, self._spent, self._confirming = env_steps, 0, False
         self._mark = self._config.solved_score if confirm else None
-        return self._next_trial(snapshot, self._config.episodes)
+        return self._next_trial(snapshot, self.at_least(self._config.episodes))
 
     def record(self, score: Score) -> Trial | None:
-        """Take the last trial's score. If it looks solved, give a longer trial to confirm it."""
+        """Take the last trial's score. If it is too brief, or looks solved, give a longer trial."""
         assert self._trial is not None
         snapshot, self._trial = self._trial.snapshot, None
         self._spent += sum(score.lengths)
-        if self._mark is not None and self._confirming:
-            self.solved = score.mean - _STANDARD_ERRORS * score.standard_error >= self._mark
-        elif self._mark is not None and score.mean >= self._mark:
-            self._confirming = True
-            return self._next_trial(snapshot, self._config.confirm_episodes)
+        if episodes := self._episodes_to_play_next(score):
+            return self._next_trial(snapshot, episodes)
         self.last_judged = snapshot.version
         if self.solved or self.best_mean is None or score.mean >= self.best_mean:
             self.best, self.best_mean = snapshot, score.mean
@@ -70,6 +79,22 @@ class Selector:
         self.best_mean = state["best_mean"]
         reached, wanted = state["solved_score"], self._config.solved_score
         self.solved = reached is not None and wanted is not None and reached >= wanted
+
+    def _episodes_to_play_next(self, score: Score) -> int | None:
+        config, played, steps = self._config, len(score.returns), sum(score.lengths)
+        if not self._confirming:
+            self._enough_episodes = min(played * config.least_steps // steps, _MOST_EPISODES)
+            if self._enough_episodes > 2 * played:  # or a lucky score might never be beaten
+                return self._enough_episodes
+        if self._mark is None or score.mean < self._mark:
+            return None
+        more = _CONFIRMING_FACTOR * played
+        if not self._confirming:
+            self._confirming = True
+            return max(config.confirm_episodes, more if config.least_steps else 0)
+        self.solved = score.mean - _STANDARD_ERRORS * score.standard_error >= self._mark
+        affordable = _CONFIRMING_FACTOR * steps <= _MOST_CONFIRMING_EFFORT * config.least_steps
+        return more if affordable and not self.solved else None
 
     def _next_trial(self, snapshot: Snapshot, episodes: int) -> Trial:
         self._trials += 1

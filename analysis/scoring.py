@@ -6,28 +6,32 @@ from functools import partial
 import torch
 
 from ..actors.evaluation import Evaluator
-from ..actors.policies import make_policy
+from ..actors.policies import OwnPolicy, make_policy
 from ..core.algorithms import RLLIB
+from ..core.config import Config
 from ..core.errors import RefusedError
-from ..core.protocols import Policy
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
-from ..envs.factory import make_envs, probe
+from ..envs.factory import make_envs
+from ..envs.probing import probe
 
 
-def load_player(run: RunFolder, name: PolicyName) -> Policy:
-    config = run.config()
+def load_player(run: RunFolder, name: PolicyName, config: Config | None = None) -> OwnPolicy:
+    config = config or run.config()
     if config.family is RLLIB:
         raise RefusedError(f"{run.path} is RLlib's run; its score is in its summary.json")
-    torch.set_num_threads(1)  # the batches are too small to share out
     policy = make_policy(config, probe(config.env), training=False)
-    policy.load(run.load_policy(name))
+    try:
+        policy.load(run.load_policy(name))
+    except RuntimeError as error:
+        raise RefusedError(f"{config.env.id} or the network has changed: {error}") from error
     return policy
 
 
 def score_run(run: RunFolder, name: PolicyName, episodes: int, seed: int) -> Score:
     """On seeds that neither training nor the choice of the best policy used."""
+    torch.set_num_threads(1)  # the batches are too small to share out
     config, player = run.config(), load_player(run, name)
     with closing(Evaluator(config.eval, partial(make_envs, config.env, 1), player)) as evaluator:
         evaluator.start(Trial(run.load_policy(name), episodes, seed, Purpose.REPORTING))

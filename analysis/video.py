@@ -9,6 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from ..actors.filming import Shot, film, gif
@@ -43,6 +44,7 @@ def write_video(
 ) -> Video:
     """A panel for each policy, all on the same seed. One that ends first holds its last moment."""
     config = run.config()
+    torch.set_num_threads(1)  # one picture at a time is too little to share out
     films = {
         f"{name:,} steps" if isinstance(name, int) else name: film(
             config, load_player(run, name), seed

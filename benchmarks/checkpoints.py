@@ -20,9 +20,9 @@ from pathlib import Path
 import psutil
 
 from rollick.cluster.on_ray.launch import ray_wiring
+from rollick.cluster.preparing import checked_spec
 from rollick.cluster.resuming import resumed_request
 from rollick.cluster.saving import Saver
-from rollick.cluster.training import checked_spec
 from rollick.cluster.wiring import Wiring
 from rollick.core.checkpoints import CheckpointStore
 from rollick.core.run_folder import RunFolder

@@ -54,7 +54,7 @@ class Stopwatch:
 def rollick(watch: Stopwatch, **changes: Any) -> Result:
     from rollick.cluster.on_ray.launch import ray_wiring
     from rollick.core.loading import load_request
-    from rollick.envs.factory import probe
+    from rollick.envs.probing import probe
     from rollick.replay.service import Replay
 
     settings = {

@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+from ..core.errors import RefusedError
+
 SEED = (0, 2**64 - 1)
 BUDGET_FLAGS = {
     "steps": ("steps", "N", "budget in agent steps, summed over actors"),
@@ -38,6 +40,18 @@ def add_wiring_flags(parser: argparse.ArgumentParser) -> None:
 def add_job_server_flag(parser: argparse.ArgumentParser) -> None:
     default = "$RAY_API_SERVER_ADDRESS, $RAY_ADDRESS or http://127.0.0.1:8265"
     parser.add_argument("--address", metavar="JOB_SERVER", help=f"default: {default}")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=lasting_path, help="a run folder")
+    parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
+
+
+def check_target_file(to: Path, *suffixes: str) -> None:
+    if to.suffix.lower() not in suffixes:
+        raise RefusedError(f"--to {to} should end in {' or '.join(suffixes)}")
+    if not to.parent.is_dir() or to.is_dir():
+        raise RefusedError(f"--to {to} should name a file in a folder that exists")
 
 
 def lasting_path(text: str) -> Path:

@@ -5,12 +5,11 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-from .arguments import SEED, lasting_path, whole_number
+from .arguments import SEED, add_policy_arguments, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=lasting_path, help="a run folder")
-    parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
+    add_policy_arguments(parser)
     parser.add_argument(
         "--episodes", metavar="N", type=whole_number(1, 10**6), default=30, help="default: 30"
     )

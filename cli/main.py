@@ -6,15 +6,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import __version__
 from ..core.errors import DiskFullError, RefusedError
-from . import compare, evaluate, play, resume, runs, serve, stop, submit, train
+from ..core.version import VERSION
+from . import compare, config, evaluate, export, play, resume, runs, serve, stop, submit, train
 
 _COMMANDS = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
     "play": play,
+    "export": export,
+    "config": config,
     "compare": compare,
     "submit": submit,
     "runs": runs,
@@ -37,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("rollick", description="Train, score and compare RL agents.")
-    parser.add_argument("--version", action="version", version=f"rollick {__version__}")
+    parser.add_argument("--version", action="version", version=f"rollick {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         command = commands.add_parser(

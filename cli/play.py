@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..core.errors import RefusedError
-from .arguments import SEED, lasting_path, whole_number
+from .arguments import SEED, check_target_file, lasting_path, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ..core.run_folder import PolicyName, RunFolder
 
     to: Path = arguments.to
-    if to.suffix.lower() not in (".gif", ".mp4"):
-        raise RefusedError(f"--to {to} should end in .gif or .mp4")
-    if not to.parent.is_dir() or to.is_dir():
-        raise RefusedError(f"--to {to} should name a file in a folder that exists")
+    check_target_file(to, ".gif", ".mp4")
     folder = RunFolder.open(arguments.run)
     from ..analysis.video import spread_stages, write_video
 

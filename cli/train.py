@@ -3,9 +3,13 @@
 import argparse
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.presets import PRESETS
 from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
+
+if TYPE_CHECKING:
+    from ..core.loading import Request
 
 FLAGS = {
     "algo": (
@@ -34,12 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in runs/")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    started = time.time()
+def request_from(arguments: argparse.Namespace) -> "Request":
     from ..core.loading import load_request, parse_overrides
 
     flags = as_overrides(arguments, FLAGS)
-    request = load_request(arguments.target, parse_overrides(arguments.overrides + flags))
+    return load_request(arguments.target, parse_overrides(arguments.overrides + flags))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started = time.time()
+    request = request_from(arguments)
     from ..cluster.training import train
 
     outcome = train(request, arguments.out, arguments.local, arguments.address, started)

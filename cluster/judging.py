@@ -45,10 +45,11 @@ class Judge:
         contested = selector.best is not None and selector.last_judged != final.version
         if contested and not selector.solved:
             self._begin(final, confirm=False)
-            if score := self._await_score():
+            while selector.is_judging and (score := self._await_score()):
                 self.record(score)
         settings, seed = self._config.eval, self._config.seed
-        trial = Trial(selector.best or final, settings.final_episodes, seed, Purpose.REPORTING)
+        episodes = selector.at_least(settings.final_episodes)
+        trial = Trial(selector.best or final, episodes, seed, Purpose.REPORTING)
         self._wiring.evaluate(replace(trial, pictures=settings.clips > 0))
         if score := self._await_score():
             self._monitor.record_pictures(score)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..core.budget import Budget
 from ..core.config import Config
 from ..core.errors import RefusedError, ShortageError
+from ..core.lending import pack_lent
 from ..core.loading import Request
 from ..core.types import EnvSpec
 from ..replay.sizing import largest_capacity, replay_bytes
@@ -47,6 +48,8 @@ class Plan:
     notices: tuple[str, ...]
     chosen: frozenset[str]
     """As in the request."""
+    lent: bytes
+    """The caller's code that another process could not import."""
 
 
 def make_plan(
@@ -75,7 +78,8 @@ def make_plan(
             f"replay.warmup_steps ({config.replay.warmup_steps:,})."
         )
     budget = request.budget or Budget(config.steps, config.minutes, started)
-    return Plan(config, spec, budget, threads, cpu_share, tuple(notices), request.chosen)
+    lent = pack_lent() if on_ray else b""
+    return Plan(config, spec, budget, threads, cpu_share, tuple(notices), request.chosen, lent)
 
 
 def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:

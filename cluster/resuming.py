@@ -6,14 +6,21 @@ from ..core.budget import Budget
 from ..core.checkpoints import Checkpoint
 from ..core.config import Config
 from ..core.errors import RefusedError
+from ..core.lending import NO_IMPORT_PATH
 from ..core.loading import Request, check_read, restore_config, settings_of
 from ..core.presets import Settings
-from ..core.run_folder import RunFolder
+from ..core.run_folder import FORMAT_1_SETTINGS, RunFolder
 from ..core.types import EnvSpec, State
 
 _BUDGET = ("steps", "minutes")
-_SHAPES = ("network.hidden", "network.dueling", "network.layer_norm", "table.bins")
-_FIXED = ("algo", "seed", "env.id", *_SHAPES)
+_SHAPES = (
+    "network.hidden",
+    "network.dueling",
+    "network.layer_norm",
+    "network.scaling",
+    "table.bins",
+)
+_FIXED = ("algo", "seed", "network.encoder", "env.id", "env.flatten", "env.action_masks", *_SHAPES)
 _IN_THE_REPLAY = ("gamma", "actors.clip_rewards", "actors.cut_at_life_loss")
 
 
@@ -56,7 +63,7 @@ def resumed_request(
 
 
 def check_same_spaces(config: Config, spec: EnvSpec, checkpoint: Checkpoint) -> None:
-    if spec.as_json() != checkpoint.state["spec"]:
+    if spec != EnvSpec.from_json(checkpoint.state["spec"]):
         raise RefusedError(
             f"{config.env.id} now has other observations or actions than the run was trained on: "
             f"{spec.as_json()}, not {checkpoint.state['spec']}"
@@ -64,9 +71,17 @@ def check_same_spaces(config: Config, spec: EnvSpec, checkpoint: Checkpoint) -> 
 
 
 def _check_unchanged(config: Config, trained_with: Settings) -> None:
-    now = settings_of(config)
+    now, trained_with = settings_of(config), FORMAT_1_SETTINGS | trained_with
+    for settings in (now, trained_with):  # code may move, as from a script into a file
+        settings["network.encoder"] = bool(settings.get("network.encoder"))
+    (source, _, name), new_name = (
+        trained_with["env.id"].rpartition(":"),
+        now["env.id"].split(":")[-1],
+    )
+    if source == NO_IMPORT_PATH or (source and name == new_name):
+        now["env.id"] = trained_with["env.id"]
     for key in _FIXED + (_IN_THE_REPLAY if config.family.uses_replay else ()):
-        if now.get(key) != trained_with.get(key):
+        if config.family.reads(key) and now.get(key) != trained_with.get(key):
             raise RefusedError(
                 f"{key} cannot change on resume: what the run has saved was made with "
                 f"{key}={trained_with.get(key)}"

@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and a closed terminal ask a run to save and stop. A second Ctrl-C leaves."""
 
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +19,9 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Enter this after Ray has started, since Ray installs a handler of its own."""
-        heard = set(_SIGNALS)
+        heard = set(_SIGNALS if threading.current_thread() is threading.main_thread() else ())
         if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under `nohup`
-            heard.remove(signal.SIGHUP)
+            heard.discard(signal.SIGHUP)
         before = {number: signal.signal(number, self._handle) for number in heard}
         try:
             yield

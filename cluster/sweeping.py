@@ -6,13 +6,13 @@ from itertools import count
 from ..core.errors import RefusedError
 from ..core.run_folder import RunFolder
 from .on_ray.session import ray_session
+from .preparing import prepared
 from .sweeps import SweptRun
-from .training import checked_spec
 
 
 def check_sweep(runs: list[SweptRun]) -> None:
     for run in {run.path.parent: run for run in runs}.values():  # one seed stands for all
-        checked_spec(run.request.config)
+        prepared(run.request)
 
 
 def finish_sweep(runs: list[SweptRun], address: str | None) -> None:

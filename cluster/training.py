@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..core.algorithms import TABULAR
 from ..core.checkpoints import CheckpointStore
 from ..core.config import Config
 from ..core.errors import DiskFullError
 from ..core.loading import Request
 from ..core.presets import Settings
 from ..core.run_folder import RunFolder, check_usable
-from ..core.tables import StateIndex
-from ..core.types import EnvSpec
-from ..envs.factory import probe
 from .driver import Driver, Outcome
+from .preparing import checked_spec, prepared
 from .resuming import check_same_spaces, resumed_request
 from .service.places import lasting, runs_folder
 from .venue import Venue
@@ -33,7 +30,7 @@ def train(
     venue, started = Venue(local, address), started or time.time()
     if out is not None:
         check_usable(out := lasting(out))
-    spec = checked_spec(request.config)
+    request, spec = prepared(request)
     with ExitStack() as held:
 
         def create(config: Config) -> RunFolder:
@@ -65,14 +62,6 @@ def resume(
         if checkpoint:
             check_same_spaces(request.config, spec, checkpoint)
         return Driver(lambda _: run, venue, spec, store, checkpoint).drive(request, started)
-
-
-def checked_spec(config: Config) -> EnvSpec:
-    """Refuses an environment that cannot be made, or that the algorithm cannot learn."""
-    spec = probe(config.env)
-    if config.family is TABULAR:
-        StateIndex(spec, config.table)
-    return spec
 
 
 @contextmanager

@@ -40,14 +40,24 @@ class Section(BaseModel):
 
 class EnvConfig(Section):
     id: str
-    """A Gymnasium id, `module:Id-v0` too. `ALE/...` ids follow the Atari protocol."""
+    """A Gymnasium id, `module:Id-v0` or `file.py:ClassOrFactory`. Atari has its own protocol."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for the environment. Atari takes only `repeat_action_probability`."""
+    wrappers: tuple[str | dict[str, dict[str, Any] | None], ...] = ()
+    """Innermost first. Each is a name in `gymnasium.wrappers` or `file.py:Name`, with arguments."""
+    action_masks: bool | None = None
+    """Whether to obey an `action_mask` in the observation or `info`. Unset: if there is one."""
+    flatten: bool = False
+    """Whether the whole observation is read as one vector, pictures too."""
 
 
 class NetworkConfig(Section):
     hidden: tuple[Annotated[Count, Field(le=16_384)], ...] = Field(default=(128, 128), min_length=1)
-    """Widths of the dense layers. Pictures pass the 2015 convolutions first."""
+    """Widths of the dense layers. Pictures pass through convolutions first."""
+    encoder: str | None = None
+    """Your own `torch.nn.Module`, as `file.py:Name`, to come before the dense layers."""
+    scaling: bool = True
+    """Whether inputs and values are scaled to fit what the run sees. Scores never are."""
     dueling: bool = True
     """Whether the head is V + A - mean(A)."""
     layer_norm: bool = True
@@ -138,9 +148,11 @@ class TableConfig(Section):
 
 class EvalConfig(Section):
     episodes: Count = 10
-    """Episodes in one evaluation."""
+    """The fewest episodes in one evaluation."""
+    least_steps: Whole = Field(default=0, ge=0)
+    """Where episodes are short, an evaluation plays enough more to take about this many steps."""
     final_episodes: Count = 10
-    """Fresh episodes behind the score in the summary."""
+    """The fewest fresh episodes behind the score in the summary."""
     clips: Whole = Field(default=4, ge=0)
     """The most clips for TensorBoard, spread over the budget. The last is of the best policy."""
     epsilon: Fraction = 0.0

@@ -8,8 +8,10 @@ import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .errors import RefusedError
+from .lending import LENT, NO_IMPORT_PATH, attribute
 
 
 def file_of(reference: str) -> Path | None:
@@ -22,12 +24,29 @@ def with_file(reference: str, path: Path) -> str:
     return f"{path}:{reference.rpartition(':')[2]}" if ":" in reference else str(path)
 
 
-def module_of(reference: str) -> ModuleType:
-    if (path := file_of(reference)) is None:
-        return importlib.import_module(reference.rpartition(":")[0])
-    if not path.is_file():
-        raise RefusedError(f"cannot read {path}: there is no such file")
-    return _import_file(path.resolve())
+def find(reference: str) -> Any:
+    """None if it names no object, as a Gymnasium id does not. Its module is imported anyway."""
+    if reference in LENT:
+        return LENT[reference]
+    source, colon, name = reference.rpartition(":")
+    if source == NO_IMPORT_PATH:
+        raise RefusedError(
+            f"{name} was defined in a script or a notebook, so it cannot be imported. In Python, "
+            f"pass it to rollick.resume or rollick.load. Or move it to a file, and put "
+            f"file.py:{name} in place of {reference} in the run's config.yaml"
+        )
+    if not colon:
+        if file_of(reference):
+            raise RefusedError(f"say what to take from that file: {reference}:ClassOrFactory")
+        return None
+    module = _import_file(path) if (path := file_of(reference)) else importlib.import_module(source)
+    return attribute(module, name)
+
+
+def load(reference: str) -> Any:
+    if not callable(found := find(reference)):
+        raise RefusedError(f"{reference} is no class or function, as file.py:Name or module:Name")
+    return found
 
 
 def import_root(path: Path) -> Path:
@@ -35,8 +54,14 @@ def import_root(path: Path) -> Path:
     return next(folder for folder in path.parents if not (folder / "__init__.py").exists())
 
 
-@cache
 def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise RefusedError(f"cannot read {path}: there is no such file")
+    return _import_once(path.resolve())
+
+
+@cache
+def _import_once(path: Path) -> ModuleType:
     """It can import its neighbours, as a script can. In a package, relative imports work too."""
     root = import_root(path)
     sys.path[:0] = dict.fromkeys([str(root), str(path.parent)])

@@ -2,7 +2,8 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from ruamel.yaml.error import YAMLError
 from .budget import Budget
 from .config import Config, Section
 from .errors import RefusedError
+from .fitting import Traits, fitted_settings
 from .imports import file_of
 from .presets import PRESETS, Settings, defaults_for
+from .references import with_files_moved
+from .types import MASK
 
 _FREE_FORM = "env.kwargs."
 
@@ -28,6 +32,9 @@ class Request:
     """The settings that the user gave, which are never adjusted to fit the machine."""
     budget: Budget | None = None
     """A resumed run's. A new run's follows from its config."""
+    preset_id: str | None = None
+    given: Settings = field(default_factory=dict)
+    """With `preset_id`, what a new run was made from, to be made again for its environment."""
 
 
 def load_request(target: str, overrides: Settings) -> Request:
@@ -36,15 +43,24 @@ def load_request(target: str, overrides: Settings) -> Request:
     return make_request(name, preset_id, written | overrides)
 
 
-def make_request(name: str, preset_id: str | None, chosen: Settings) -> Request:
+def make_request(
+    name: str, preset_id: str | None, chosen: Settings, traits: Traits | None = None
+) -> Request:
     if (env_id := chosen.get("env.id", preset_id)) is None:
         raise RefusedError("env.id is not set, and no preset is named")
-    base = defaults_for(str(env_id), str(chosen.get("algo")).lower(), preset_id)
-    if chosen.get("minutes") is not None:
-        base["steps"] = None
-    config = build_config(base | chosen)
+
+    def build(fitted: Settings) -> Config:
+        base = defaults_for(str(env_id), str(chosen.get("algo")).lower(), preset_id, fitted)
+        if chosen.get("minutes") is not None:
+            base["steps"] = None
+        return build_config(base | chosen)
+
+    config = build({})
     check_read(config, chosen)
-    return Request(name, config, frozenset(chosen))
+    if traits:
+        config = build(fitted_settings(traits, config.steps))
+        config = config.changed("env", action_masks=MASK in traits.spec.fields)
+    return Request(name, config, frozenset(chosen), None, preset_id, chosen)
 
 
 def check_read(config: Config, settings: Iterable[str]) -> None:
@@ -60,7 +76,7 @@ def read_target(target: str) -> tuple[str, str | None, Settings]:
     """Its name, the id of any preset that it names, and the settings that it gives."""
     path = Path(target)
     if is_settings_file(target):
-        written = read_settings(path)
+        written = with_files_moved(read_settings(path), partial(_beside, path))
         preset_id = _preset(written.pop("preset")) if "preset" in written else None
         return path.stem, preset_id, written
     if target.lower() in PRESETS:
@@ -103,6 +119,11 @@ def parse_overrides(words: Sequence[str]) -> Settings:
     return settings
 
 
+def settings_from(tree: Mapping[str, Any]) -> Settings:
+    """Nested or dotted."""
+    return dict(_flatten(tree))
+
+
 def read_settings(path: Path) -> Settings:
     try:
         tree = _parse_yaml(path.read_bytes(), str(path))
@@ -136,18 +157,23 @@ def build_config(settings: Settings) -> Config:
 def declared_settings(
     section: type[Section] = Config, prefix: str = ""
 ) -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in section.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from declared_settings(field.annotation, f"{prefix}{name}.")
+    for name, setting in section.model_fields.items():
+        if isinstance(setting.annotation, type) and issubclass(setting.annotation, Section):
+            yield from declared_settings(setting.annotation, f"{prefix}{name}.")
         else:
-            yield prefix + name, field
+            yield prefix + name, setting
 
 
 def suggest(word: str, names: Iterable[str]) -> str:
     """A "did you mean" clause, or nothing. `capacity` finds `replay.capacity`."""
-    spellings = {part: name for name in names for part in (*name.split("."), name)}
+    spellings = {part.lower(): name for name in names for part in (*name.split("."), name)}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def _beside(settings_file: Path, code: Path) -> Path:
+    """A path in a file is from that file's folder, if there is such a path."""
+    return near if (near := settings_file.parent / code).is_file() else code
 
 
 def _preset(name: object) -> str:

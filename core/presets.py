@@ -14,6 +14,7 @@ PRESETS = {
     "cartpole": "CartPole-v1",
     "gridworld": "Rollick/GridWorld-v0",
     "gridworld-stochastic": "Rollick/GridWorldStochastic-v0",
+    "lunarlander": "LunarLander-v3",
 }
 
 _KINDS: dict[str, Settings] = {
@@ -21,6 +22,7 @@ _KINDS: dict[str, Settings] = {
         "steps": 1_000_000,
         "n_step": 5,
         "network.hidden": [512],
+        "network.scaling": False,
         "actors.envs": 32,
         "actors.chunk_steps": 256,
         "actors.clip_rewards": True,
@@ -43,6 +45,7 @@ _KINDS: dict[str, Settings] = {
     "cartpole": {
         "steps": 300_000,
         "n_step": 5,
+        "network.scaling": False,
         "eval.share": 1.0,
         # Position, speed, angle and angular speed.
         "table.bins": [[-2.4, 2.4, 3], [-1.5, 1.5, 3], [-0.21, 0.21, 8], [-1.5, 1.5, 8]],
@@ -51,6 +54,7 @@ _KINDS: dict[str, Settings] = {
         "steps": 200_000,
         "gamma": 0.98,
         "network.hidden": [64, 64],
+        "network.scaling": False,
         "exploration.spread": 3.0,
         "replay.samples_per_step": 8,
     },
@@ -100,12 +104,17 @@ _POLICY_GRADIENT: Settings = {
     "learner.ramp_updates": 1,
 }
 
+_RLLIB: Settings = {"env.flatten": True, "env.action_masks": False}
+
 _ALGORITHMS: dict[str, tuple[Settings, dict[str, Settings]]] = {
+    "rllib-dqn": (_RLLIB, {}),
+    "rllib-ppo": (_RLLIB, {}),
     "dqn": (_DQN, _DQN_TUNED),
     "dueling-dqn": (_DQN | {"network.dueling": True}, _DQN_TUNED),
     "q-learning": (
         {
             "n_step": 1,
+            "env.flatten": True,
             "exploration.start": 0.99,
             "exploration.base": 0.05,
             "exploration.spread": 0,
@@ -132,9 +141,14 @@ def is_atari(env_id: str) -> bool:
     return env_id.removeprefix("ale_py:").startswith("ALE/")
 
 
-def defaults_for(env_id: str, algo: str, like: str | None = None) -> Settings:
-    """`like` is the id of the preset that the user named, which may not be `env_id`."""
+def defaults_for(
+    env_id: str, algo: str, like: str | None = None, fitted: Settings | None = None
+) -> Settings:
+    """`like` is the id of the preset that the user named, which may not be `env_id`.
+
+    `fitted` stands in for the settings of an environment that has none of its own.
+    """
     known = env_id if like is None or env_id in _ENVIRONMENTS or is_atari(env_id) else like
     kind, own = ("atari", {}) if is_atari(known) else _ENVIRONMENTS.get(known, ("other", {}))
     general, tuned = _ALGORITHMS.get(algo, ({}, {}))
-    return {"env.id": env_id} | _KINDS.get(kind, {}) | own | general | tuned.get(kind, {})
+    return {"env.id": env_id} | _KINDS.get(kind, fitted or {}) | own | general | tuned.get(kind, {})

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,14 +17,26 @@ import safetensors
 import safetensors.numpy
 from ruamel.yaml import YAML
 
-from .. import __version__
 from .config import Config
 from .errors import RefusedError
 from .files import replacing
 from .loading import nest, read_settings, restore_config, settings_of
+from .presets import Settings
+from .references import found_near, with_files_moved
 from .types import Snapshot
+from .version import VERSION
 
-FORMAT = 1
+FORMAT = 2
+
+FORMAT_1_SETTINGS: Settings = {
+    "env.wrappers": [],
+    "env.action_masks": False,
+    "env.flatten": True,
+    "network.encoder": None,
+    "network.scaling": False,
+    "eval.least_steps": 0,
+}
+"""Format 2 added these. A run without them was trained as if it had these values."""
 
 _MOST_STAGES = 8
 _LONGEST_NAME_BYTES = 255
@@ -76,9 +89,8 @@ class RunFolder:
         except OSError as error:
             raise RefusedError(f"cannot create {path}: {error.strerror}") from error
         run = cls(path)
-        run.write_config(config)
         (path / ".rayignore").write_text("*\n")  # so that no `ray job submit` uploads a run
-        run.write_json("run.json", {"format": FORMAT, "rollick": __version__})
+        run.write_config(config)
         return run
 
     @classmethod
@@ -138,11 +150,14 @@ class RunFolder:
         return False
 
     def config(self) -> Config:
-        return restore_config(read_settings(self.path / "config.yaml"))
+        """If the user's code has moved, as to another machine, it is sought where they are now."""
+        settings = FORMAT_1_SETTINGS | read_settings(self.path / "config.yaml")
+        return restore_config(with_files_moved(settings, partial(found_near, Path.cwd())))
 
     def write_config(self, config: Config) -> None:
         with replacing(self.path / "config.yaml") as file:
             YAML().dump(nest(settings_of(config)), file)
+        self.write_json("run.json", {"format": FORMAT, "rollick": VERSION})
 
     def rewind(self, env_steps: int) -> None:
         """Training goes on from here: the summary, and any later stage, no longer hold."""

@@ -3,6 +3,13 @@
 import torch
 from torch import Tensor
 
+_FORBIDDEN = -1e25  # not infinite, so that its probability of 0 times itself is 0
+
+
+def masked(q: Tensor, allowed: Tensor | None) -> Tensor:
+    """Q-values or logits, such that neither a maximum nor a softmax takes a forbidden action."""
+    return q if allowed is None else q.masked_fill(~allowed, _FORBIDDEN)
+
 
 def q_target(
     reward: Tensor, discount: Tensor, q_next: Tensor, q_selector: Tensor, temperature: float = 0.0

@@ -3,10 +3,11 @@
 import json
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 Array = NDArray[Any]
 
@@ -18,6 +19,9 @@ State = dict[str, Any]
 
 BLANK = -1
 """The frame number of the zeros that pad a stack at the start of an episode."""
+
+MASK = "$mask"
+"""The field that says which actions are allowed: [batch, actions]. No network sees it."""
 
 
 def select(arrays: Arrays, rows: Array | slice | tuple[Array, ...]) -> Arrays:
@@ -42,6 +46,12 @@ class Field:
     """If set, the field is a picture and shows its last `stack` frames: [batch, stack, *shape]."""
     categories: tuple[int, ...] | None = None
     """If set, the field is a row of indices, each below its number here."""
+    picture: bool = False
+    """Whether the field is a single picture: [batch, channels, height, width]."""
+
+    @property
+    def is_picture(self) -> bool:
+        return self.picture or bool(self.stack)
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +73,12 @@ class EnvSpec:
 
     @property
     def has_pictures(self) -> bool:
-        return any(field.stack for field in self.fields.values())
+        return any(field.is_picture for field in self.fields.values())
+
+    @property
+    def seen(self) -> dict[str, Field]:
+        """The fields that a network reads."""
+        return {name: field for name, field in self.fields.items() if name != MASK}
 
     @property
     def frame_bytes(self) -> int:
@@ -71,6 +86,10 @@ class EnvSpec:
 
     def as_json(self) -> Any:
         return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, tree: Any) -> Self:
+        return TypeAdapter(cls).validate_python(tree)
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,33 @@ from ale_py.vector_env import AtariVectorEnv
 from ..core.activity import Activity
 from ..core.config import EnvConfig
 from ..core.errors import RefusedError
+from ..core.presets import is_atari
 from ..core.types import Array, Arrays, EnvSpec, EnvStep, Field
 
+PREPROCESSING = (
+    "obs is uint8 [batch, 4, 84, 84]: the last four steps' screens, oldest first, with zeros "
+    "before a game's first. A step repeats its action for four frames. Its screen is the maximum "
+    "of the last two, in ALE's grey, resized to 84x84. Actions index the minimal action set. "
+    "ale_py.vector_env.AtariVectorEnv gives just this by default."
+)
 _STICKINESS = "repeat_action_probability"
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
+def canonical_id(env_id: str) -> str:
+    """`PongNoFrameskip-v4` is `ALE/Pong-v5`: ALE's ids differ only in what the protocol settles."""
+    known = gymnasium.registry.get(env_id.removeprefix("ale_py:"))
+    if known is None or is_atari(env_id) or not str(known.entry_point).startswith("ale_py"):
+        return env_id
+    return f"ALE/{known.kwargs['game'].title().replace('_', '')}-v5"
+
+
 def open_games(config: EnvConfig, count: int, threads: int, **screen: Any) -> AtariVectorEnv:
+    if config.wrappers or config.action_masks:
+        raise RefusedError(
+            "Atari follows its own protocol, with no env.wrappers or env.action_masks"
+        )
     if unknown := config.kwargs.keys() - {_STICKINESS}:
         raise RefusedError(f"env.kwargs.{min(unknown)}: Atari takes only {_STICKINESS}")
     stickiness = config.kwargs.get(_STICKINESS, 0.0)

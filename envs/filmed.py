@@ -43,9 +43,8 @@ class FilmedGym(GymBatch):
     def __init__(self, config: EnvConfig) -> None:
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        kwargs = config.kwargs | {"render_mode": "rgb_array"}
-        super().__init__(EnvConfig(id=config.id, kwargs=kwargs), 1)
-        self._camera = self._envs[0] = _Camera(self._envs[0])
+        super().__init__(config, 1)
+        self._camera = self.envs[0] = _Camera(self.envs[0])
         self.steps_per_second = float(self._camera.metadata.get("render_fps") or 30)
 
     def reset(self, seeds: Array) -> Arrays:

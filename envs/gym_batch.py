@@ -1,60 +1,85 @@
 """Any Gymnasium environment, several at a time."""
 
+from contextlib import ExitStack
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from ..core.activity import Activity
 from ..core.config import EnvConfig
 from ..core.errors import NotFiniteError
-from ..core.imports import file_of, module_of
 from ..core.types import Array, Arrays, EnvStep
-from .spaces import SpaceAdapter
+from .making import Env, make_env
+from .muffling import Muffling
+from .spaces import MASK_KEY, SpaceAdapter
 
 
 class GymBatch:
     def __init__(self, config: EnvConfig, count: int) -> None:
-        self._id = config.id
-        self._envs = [_make(config) for _ in range(count)]
-        self._spaces = SpaceAdapter(self._envs[0].observation_space, self._envs[0].action_space)
-        self.spec = self._spaces.spec
-        self.can_render = "rgb_array" in self._envs[0].metadata.get("render_modes", ())
+        self._id, self.envs = config.id, list[Env]()
+        with Muffling(), ExitStack() as closing:  # one that fails to close spares no other
+            for _ in range(count):
+                self.envs.append(make_env(config))
+                closing.callback(_close, self.envs[-1])
+            first = self.envs[0]
+            self.spaces = SpaceAdapter(first.observation_space, first.action_space, config)
+            self._closing = closing.pop_all()
+        self.spec = self.spaces.spec
+        self.has_shown_a_mask = self.spaces.mask_is_observed
 
     def reset(self, seeds: Array) -> Arrays:
-        starts = [self._reset(env, int(seed)) for env, seed in zip(self._envs, seeds, strict=True)]
-        return self._observations(starts)
+        with Muffling():
+            pairs = zip(self.envs, seeds.tolist(), strict=True)
+            return self._observations([self._reset(env, seed) for env, seed in pairs])
 
     def step(self, actions: Array) -> EnvStep:
-        results = []
-        for env, action in zip(self._envs, self._spaces.actions(actions), strict=True):
-            with Activity("an environment's step"):
-                observation, reward, terminated, truncated, _ = env.step(action)
-            reached = self._spaces.row(observation)
-            upcoming = self._reset(env) if terminated or truncated else reached
-            results.append((reached, upcoming, float(reward), terminated, truncated))
+        with Muffling():
+            pairs = zip(self.envs, self.spaces.actions.of(actions), strict=True)
+            results = [self._step(env, action) for env, action in pairs]
         reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
+        reached, any_ended = self._observations(reached_rows), any(terminations + truncations)
         return EnvStep(
-            reached=self._observations(list(reached_rows)),
-            observation=self._observations(list(upcoming_rows)),
+            reached=reached,
+            observation=self._observations(upcoming_rows) if any_ended else reached,
             reward=self._finite(np.array(rewards), "a reward"),
-            terminated=np.array(terminations, bool),
-            truncated=np.array(truncations, bool),
+            terminated=np.array(terminations),
+            truncated=np.array(truncations),
             life_lost=np.zeros(len(results), bool),
         )
 
     def close(self) -> None:
-        for env in self._envs:
-            with Activity("an environment's close"):
-                env.close()
+        with Muffling():
+            self._closing.close()
 
-    def _reset(self, env: gymnasium.Env[Any, Any], seed: int | None = None) -> Any:
+    def _step(self, env: Env, action: Any) -> tuple[list[Array], list[Array], float, bool, bool]:
+        with Activity("an environment's step"):
+            result = env.step(action)
+        if len(result) != 5:
+            raise TypeError("step should return (observation, reward, terminated, truncated, info)")
+        observation, reward, terminated, truncated, info = result
+        reached = self._row(observation, info)
+        upcoming = self._reset(env) if terminated or truncated else reached
+        paid = reward.item() if isinstance(reward, np.ndarray) else reward
+        return reached, upcoming, float(paid), bool(terminated), bool(truncated)
+
+    def _reset(self, env: Env, seed: int | None = None) -> list[Array]:
         with Activity("an environment's reset"):
-            return self._spaces.row(env.reset(seed=seed)[0])
+            result = env.reset(seed=seed)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("reset should return (observation, info)")
+        return self._row(*result)
 
-    def _observations(self, rows: list[Any]) -> Arrays:
-        batch = self._spaces.batch(rows)
-        return {name: self._finite(values, "an observation") for name, values in batch.items()}
+    def _row(self, observation: Any, info: Any) -> list[Array]:
+        if info and MASK_KEY in info:
+            self.has_shown_a_mask = True
+        return self.spaces.row(observation, info or {})
+
+    def _observations(self, rows: Any) -> Arrays:
+        batch = self.spaces.batch(rows)
+        for values in batch.values():
+            if values.dtype == np.float32:
+                self._finite(values, "an observation")
+        return batch
 
     def _finite(self, values: Array, what: str) -> Array:
         if not np.isfinite(values).all():
@@ -62,10 +87,6 @@ class GymBatch:
         return values
 
 
-def _make(config: EnvConfig) -> gymnasium.Env[Any, Any]:
-    with Activity("making an environment"):
-        if file_of(config.id):
-            factory = getattr(module_of(config.id), config.id.rpartition(":")[2])
-            env: gymnasium.Env[Any, Any] = factory(**config.kwargs)
-            return env
-        return gymnasium.make(config.id, **config.kwargs)
+def _close(env: Env) -> None:
+    with Activity("an environment's close"):
+        env.close()

@@ -24,16 +24,19 @@ class ActorCritic(PolicyGradient):
     def calibrate(self, transitions: Transitions) -> None:
         self.critic.calibrate(transitions.observation)
 
+    def refresh(self, transitions: Transitions) -> None:
+        self.critic.track(transitions.observation, transitions.reward)
+
     def update(self, batch: Transitions, learning_rate: float) -> Update:
         with torch.no_grad():
             target = batch.reward + batch.discount * self._value(batch.next_observation)
         value = self._value(batch.observation)
         error = target - value
-        critic_loss = error.square().mean() / 2
+        critic_loss = self.critic.in_own_units(error).square().mean() / 2
         self._critic_optimizer.step(critic_loss, learning_rate * self._critic_rate_factor)
 
         error, value = error.detach(), value.detach()
-        figures = self.improve(batch, error, learning_rate)
+        figures = self.improve(batch, self.critic.in_own_units(error), learning_rate)
         return Update(figures | {"q": value.mean(), "td_error": error.abs().mean()})
 
     def state(self) -> State:

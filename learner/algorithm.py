@@ -24,8 +24,8 @@ class Algorithm(ABC):
     def calibrate(self, transitions: Transitions) -> None:  # noqa: B027
         """See a run's first sample, before anything is learnt."""
 
-    def refresh(self) -> None:  # noqa: B027
-        """Bring the weights that `prepare` reads up to date. Nothing else is running."""
+    def refresh(self, transitions: Transitions) -> None:  # noqa: B027
+        """Bring the weights up to date for preparing these. Nothing else is running."""
 
     def prepare(self, transitions: Transitions) -> list[Any]:
         """The input of each update. May run on another thread, beside `update` and `snapshot`."""

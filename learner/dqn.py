@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..core.config import Config
 from ..core.networks import Network
-from ..core.targets import chosen, munchausen_bonus, q_target, weighted_huber
-from ..core.types import EnvSpec, Snapshot, State
+from ..core.targets import chosen, masked, munchausen_bonus, q_target, weighted_huber
+from ..core.types import MASK, EnvSpec, Snapshot, State
 from .algorithm import Algorithm, Update
 from .device import Transitions
 from .optimizer import Optimizer
@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     action: Tensor
     target: Tensor
     weight: Tensor
+    allowed: Tensor | None
 
 
 class DQN(Algorithm):
@@ -40,38 +41,48 @@ class DQN(Algorithm):
         self._selector = copy.deepcopy(self._target) if config.learner.double else None
         self._optimizer = Optimizer(self.online, config.learner)
         self._synced_at = 0.0  # in updates: when the last sync fell due
-        self.target_syncs = 0
 
     def calibrate(self, transitions: Transitions) -> None:
         self.online.calibrate(transitions.observation)
-        self._sync_target()
+        self._sync_target(transitions)
 
-    def refresh(self) -> None:
+    def refresh(self, transitions: Transitions) -> None:
+        if (periods := (self.updates - self._synced_at) // self._target_period) > 0:
+            self._sync_target(transitions)
+            self._synced_at += periods * self._target_period
         if self._selector:
             self._selector.copy_from(self.online)
-        if (periods := (self.updates - self._synced_at) // self._target_period) > 0:
-            self._sync_target()
-            self._synced_at += periods * self._target_period
-            self.target_syncs += 1
 
     def prepare(self, transitions: Transitions) -> list[Batch]:
         reached = self._target.inputs(transitions.next_observation)
         q_next = self._target(reached)
         q_selector = self._selector(reached) if self._selector else q_next
+        q_selector = masked(q_selector, transitions.next_observation.get(MASK))
         reward, discount = transitions.reward, transitions.discount
         target = q_target(reward, discount, q_next, q_selector, self._temperature)
         inputs = self._target.inputs(transitions.observation)
-        columns = (transitions.action, target, transitions.weight, *inputs)
-        rows = zip(*(column.split(self._batch_size) for column in columns), strict=True)
-        return [Batch(inputs, action, target, weight) for action, target, weight, *inputs in rows]
+        action, weight, allowed = (
+            transitions.action,
+            transitions.weight,
+            transitions.observation.get(MASK),
+        )
+        batches = []
+        for start in range(0, len(action), self._batch_size):
+            rows = slice(start, start + self._batch_size)
+            mask = None if allowed is None else allowed[rows]
+            batches.append(
+                Batch([x[rows] for x in inputs], action[rows], target[rows], weight[rows], mask)
+            )
+        return batches
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         q_all, target = self.online(batch.inputs), batch.target
         if self._munchausen:  # from the online network, whose values are already at hand
-            bonus = munchausen_bonus(q_all.detach(), batch.action, self._temperature)
+            choices = masked(q_all.detach(), batch.allowed)
+            bonus = munchausen_bonus(choices, batch.action, self._temperature)
             target = target + self._munchausen * bonus
-        q = chosen(q_all, batch.action)
-        loss = weighted_huber(q, target, batch.weight)
+        q, scaled = chosen(q_all, batch.action), self.online.in_own_units
+        loss = weighted_huber(scaled(q), scaled(target), batch.weight)
         norm = self._optimizer.step(loss, learning_rate)
         self.updates += 1
 
@@ -99,6 +110,8 @@ class DQN(Algorithm):
         self._target_weights = self._target.weights()
         self._optimizer.restore(state["optimizer"])
 
-    def _sync_target(self) -> None:
+    def _sync_target(self, transitions: Transitions) -> None:
+        """The scales move only here, so the two networks always read an observation alike."""
+        self.online.track(transitions.observation, transitions.reward)
         self._target.copy_from(self.online)
         self._target_weights = self._target.weights()

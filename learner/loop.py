@@ -12,7 +12,7 @@ from ..core.metrics import Tally
 from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Array, Sample, Snapshot, State
 from .algorithm import Algorithm
-from .device import to_device
+from .device import Transitions, to_device
 from .optimizer import learning_rate
 
 
@@ -57,13 +57,14 @@ class Learner:
         sample = self._source.take(patient=lesson is None)
         with self.tally.busy("learner"), Activity("an update"):
             if sample is not None:
+                transitions = to_device(sample, self._device)
                 if self._algorithm.updates == 0 and lesson is None:
-                    self._algorithm.calibrate(to_device(sample, self._device))
-                self._algorithm.refresh()
+                    self._algorithm.calibrate(transitions)
+                self._algorithm.refresh(transitions)
                 if self._helper:
-                    self._upcoming = self._helper.submit(self._prepare, sample)
+                    self._upcoming = self._helper.submit(self._prepare, sample, transitions)
                 else:
-                    lesson = self._prepare(sample)
+                    lesson = self._prepare(sample, transitions)
             if lesson is not None:
                 self._midway = True
                 self._learn(lesson)
@@ -100,8 +101,8 @@ class Learner:
         if self._helper:
             self._helper.shutdown()
 
-    def _prepare(self, sample: Sample) -> _Lesson:
-        batches = self._algorithm.prepare(to_device(sample, self._device))
+    def _prepare(self, sample: Sample, transitions: Transitions) -> _Lesson:
+        batches = self._algorithm.prepare(transitions)
         return _Lesson(sample.ids.copy(), sample.progress, batches)  # a view would pin the sample
 
     def _learn(self, lesson: _Lesson) -> None:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from ..core.config import Config
 from ..core.networks import Network
-from ..core.targets import chosen
-from ..core.types import EnvSpec, Snapshot, State
+from ..core.targets import chosen, masked
+from ..core.types import MASK, EnvSpec, Snapshot, State
 from .algorithm import Algorithm
 from .device import Transitions
 from .optimizer import Optimizer
@@ -21,12 +21,14 @@ class PolicyGradient(Algorithm):
 
     def improve(self, batch: Transitions, credit: Tensor, rate: float) -> dict[str, Tensor]:
         """One step up the mean of credit * log pi(action | observation). credit: [batch]."""
-        log_pi = self.actor(self.actor.inputs(batch.observation)).log_softmax(1)
+        logits = self.actor(self.actor.inputs(batch.observation))
+        log_pi = masked(logits, batch.observation.get(MASK)).log_softmax(1)
         entropy = -(log_pi.exp() * log_pi).sum(1).mean()
         loss = -(credit * chosen(log_pi, batch.action)).mean() - self._entropy_bonus * entropy
         norm = self._optimizer.step(loss, rate)
         if self.updates == 0:  # not sooner, since it changes the policy that played this batch
             self.actor.calibrate(batch.observation)
+        self.actor.track(batch.observation)
         self.updates += 1
         return {"loss": loss.detach(), "entropy": entropy.detach(), "gradient_norm": norm}
 

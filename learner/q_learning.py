@@ -5,7 +5,7 @@ import torch
 
 from ..core.config import Config
 from ..core.tables import StateIndex
-from ..core.types import EnvSpec, Snapshot, State
+from ..core.types import MASK, EnvSpec, Snapshot, State
 from .algorithm import Algorithm, Update
 from .device import Transitions
 
@@ -22,9 +22,11 @@ class QLearning(Algorithm):
             for seen in (batch.observation, batch.next_observation)
         )
         columns = (states, batch.action, batch.reward, batch.discount, next_states)
-        q, errors = self._table, []
-        for s, a, reward, discount, s_next in zip(*(c.tolist() for c in columns), strict=True):
-            errors.append(reward + discount * q[s_next].max() - q[s, a])
+        steps = zip(*(column.tolist() for column in columns), strict=True)
+        q, errors, masks = self._table, [], batch.next_observation.get(MASK)
+        for step, (s, a, reward, discount, s_next) in enumerate(steps):
+            choices = q[s_next] if masks is None else q[s_next][masks[step].numpy(force=True)]
+            errors.append(reward + discount * choices.max() - q[s, a])
             q[s, a] += learning_rate * errors[-1]
         self.updates += 1
 

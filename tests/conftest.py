@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from helpers import SUPPORT, Command
+from helpers import ROOT, SUPPORT, Command
 
-# So that commands and Ray workers can import the toy environments.
-os.environ["PYTHONPATH"] = str(SUPPORT)
+# So that commands and Ray workers import the toy environments, and this checkout.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(SUPPORT), str(ROOT)])
 os.environ.pop("RAY_ADDRESS", None)
 
 

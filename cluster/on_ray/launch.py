@@ -8,7 +8,7 @@ from ...core.types import EnvSpec
 from ..hardware import available_memory, usable_cores
 from ..planning import Hardware, make_plan
 from ..wiring import Wiring
-from .session import ray_session
+from .session import callers_ray, ray_session
 
 
 @contextmanager
@@ -19,8 +19,8 @@ def ray_wiring(
     address: str | None,
     waiting: Callable[[str], None] | None = None,
 ) -> Iterator[Wiring]:
-    memory = None
-    if not address:
+    memory, joined = None, bool(address) or callers_ray()
+    if not joined:
         cores, memory = usable_cores(), available_memory()
         make_plan(request, spec, started, Hardware(cores, cores, memory), on_ray=True)  # may refuse
     with ray_session(address) as environment:
@@ -32,7 +32,7 @@ def ray_wiring(
             reservation = queue(request, spec, started, waiting)
         else:
             reservation = reserve(request, spec, started, memory)
-        wiring, patient = RayWiring(reservation, environment, elastic=bool(address)), True
+        wiring, patient = RayWiring(reservation, environment, elastic=joined), True
         try:
             yield wiring
         except KeyboardInterrupt:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...core.activity import Activity
+from ...core.lending import unpack_lent
 from ...core.metrics import Tally
 from ...core.types import State
 from ..allocator import reuse_freed_memory
@@ -75,6 +76,7 @@ class RolloutHost(PartHost):
         from ..parts import build_rollout
 
         leave_shelter()
+        unpack_lent(plan.lent)
         self._part = build_rollout(plan, index, self._link, self._link, state)
 
 
@@ -83,6 +85,7 @@ class EvaluatorHost(PartHost):
         from ..parts import build_evaluator
 
         leave_shelter()
+        unpack_lent(plan.lent)
         self._part = build_evaluator(plan)
 
 
@@ -90,6 +93,7 @@ class LearnerHost(PartHost):
     def build(self, plan: Plan, state: State | None) -> None:
         from ..parts import build_learner
 
+        unpack_lent(plan.lent)
         self._part = build_learner(plan, self._link, self._link, state)
 
     def finish(self) -> bool:

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,10 +25,18 @@ _TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the f
 def ray_session(address: str | None) -> Iterator[dict[str, str]]:
     """Gives the environment variables that each worker should set before it works."""
     environment = {"OMP_NUM_THREADS": "1"}  # the learner asks for more itself
+    if callers_ray():
+        yield environment
+        return
     if not address:
         environment["HOME"] = str(Path.home())  # Ray itself is given a temporary one
     with joined_ray(address) if address else private_ray(usable_cores()):
         yield environment
+
+
+def callers_ray() -> bool:
+    """Whether this process is in a Ray already. If so, it is used, and left as it was."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager

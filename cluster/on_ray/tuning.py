@@ -19,9 +19,10 @@ from ...core.errors import RefusedError
 from ...core.run_folder import RunFolder
 from ...replay.sizing import replay_bytes
 from ..planning import make_plan
+from ..preparing import prepared
 from ..signals import leave_shelter
 from ..sweeps import SweptRun
-from ..training import checked_spec, resume, train
+from ..training import resume, train
 from .placement import survey
 from .session import temporary_environment
 
@@ -84,9 +85,10 @@ def run_trials(
 
 def _needs(run: SweptRun) -> tune.PlacementGroupFactory:
     """Never more than one node has, so that no trial waits for ever."""
-    config = run.request.config
+    request, spec = prepared(run.request)
+    config = request.config
     hardware = survey(config).hardware
-    plan = make_plan(run.request, checked_spec(config), 0, hardware, on_ray=False)
+    plan = make_plan(request, spec, 0, hardware, on_ray=False)
     wants_gpu = hardware.gpu and (plan.spec.has_pictures or config.learner.device == "cuda")
     needs = {
         "CPU": min(plan.learner_threads, hardware.node_cores),

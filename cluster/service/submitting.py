@@ -1,5 +1,6 @@
 """Sends a run to a cluster, and follows it there."""
 
+import json
 import os
 import shutil
 import sys
@@ -14,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from ...core.errors import RefusedError
-from ...core.imports import file_of, import_root, with_file
+from ...core.imports import import_root
 from ...core.loading import Request, is_settings_file, load_request, parse_overrides
+from ...core.references import references, with_files_moved
 from ..messages import RUN_FOLDER
-from ..training import checked_spec
+from ..preparing import prepared
 from .shipping import copy_project, project_of, source_of
 
 if TYPE_CHECKING:
@@ -43,18 +45,18 @@ def packed(
     _check(request)
     with tempfile.TemporaryDirectory() as staging:
         folder, runtime_env = Path(staging), dict[str, Any]()
-        env_id = request.config.env.id
-        if source := source_of(env_id):
-            project = project_of([source])
+        if sources := [path for code in references(request.given) if (path := source_of(code))]:
+            project = project_of(sources)
             count, size = copy_project(project, folder, excluded)
-            if not (folder / source.relative_to(project)).exists():
-                raise RefusedError(f"{source} is hidden, excluded or among runs, so it is not sent")
+            for path in (p for p in sources if not (folder / p.relative_to(project)).exists()):
+                raise RefusedError(f"{path} is hidden, excluded or among runs, so it is not sent")
             print(f"Sending {count:,} files ({size / 1024:,.0f} KiB) from {project}")
-            if file_of(env_id):
-                shipped = with_file(env_id, source.relative_to(project))
-                target, overrides = _with_env(target, overrides, shipped)
-            elif (root := import_root(source)) != project:
-                runtime_env["env_vars"] = {"PYTHONPATH": str(root.relative_to(project))}
+            shipped = with_files_moved(request.given, lambda p: p.resolve().relative_to(project))
+            moved = {key: value for key, value in shipped.items() if value != request.given[key]}
+            overrides = overrides + [f"{key}={json.dumps(value)}" for key, value in moved.items()]
+            if roots := {import_root(path) for path in sources} - {project, *project.parents}:
+                inside = sorted(str(root.relative_to(project)) for root in roots)
+                runtime_env["env_vars"] = {"PYTHONPATH": os.pathsep.join(inside)}
         if is_settings_file(target):
             target = _enclose(Path(target), folder)
         if packages:
@@ -100,18 +102,11 @@ def follow(server: "JobServer", job_id: str, to_the_end: bool) -> int:
 
 def _check(request: Request) -> None:
     try:
-        checked_spec(request.config)
+        prepared(request)
     except RefusedError as error:
         missing = ModuleNotFoundError | gymnasium.error.DependencyNotInstalled
         if not isinstance(error.__cause__, missing):  # the cluster may well have that package
             raise
-
-
-def _with_env(target: str, overrides: list[str], env_id: str) -> tuple[str, list[str]]:
-    if file_of(target) and not any(word.lower().startswith("env.id=") for word in overrides):
-        return f".{os.sep}{env_id}" if env_id.startswith("-") else env_id, overrides
-    quoted = env_id.replace("'", "''")
-    return target, [*overrides, f"env.id='{quoted}'"]
 
 
 def _requirement(package: str, folder: Path) -> str:

@@ -10,7 +10,8 @@ from rollick.actors.rollout import Rollout
 from rollick.core.config import ExplorationConfig, NetworkConfig
 from rollick.core.networks import Network
 from rollick.core.types import Snapshot
-from rollick.envs.factory import make_envs, probe
+from rollick.envs.factory import make_envs
+from rollick.envs.probing import probe
 
 from helpers import NUMBER_SPEC, config_for, through_a_file
 from toy_envs import FirstAction, ThreeLives
@@ -137,7 +138,7 @@ def test_the_training_score_is_a_whole_unclipped_game():
 
 
 def test_the_policy_acts_with_the_online_weights_and_values_with_the_target():
-    config = NetworkConfig(dueling=False)
+    config = NetworkConfig(scaling=False, dueling=False)
     weights = Network(NUMBER_SPEC, config, torch.device("cpu")).weights()
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     online, target = ({**zeros, "head.bias": np.float32(q)} for q in ([1, 2], [30, 20]))

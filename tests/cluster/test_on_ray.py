@@ -11,7 +11,7 @@ from rollick.cluster.on_ray.actors import RayWiring
 from rollick.cluster.on_ray.admission import reserve
 from rollick.cluster.on_ray.session import private_ray
 from rollick.core.errors import RefusedError
-from rollick.envs.factory import probe
+from rollick.envs.probing import probe
 from rollick.replay.sizing import replay_bytes
 
 from helpers import request_for, summary_of, wait_until

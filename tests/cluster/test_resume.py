@@ -10,9 +10,10 @@ from rollick.actors.exploration import Exploration
 from rollick.analysis.records import read_record
 from rollick.analysis.scoring import score_run
 from rollick.cluster.local import local_wiring
+from rollick.cluster.preparing import checked_spec
 from rollick.cluster.resuming import resumed_request
 from rollick.cluster.supervisor import Supervisor
-from rollick.cluster.training import checked_spec, resume, train
+from rollick.cluster.training import resume, train
 from rollick.core.errors import RefusedError
 from rollick.core.loading import parse_overrides
 from rollick.core.run_folder import RunFolder

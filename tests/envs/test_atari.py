@@ -7,7 +7,8 @@ import pytest
 
 from rollick.core.config import EnvConfig
 from rollick.core.errors import RefusedError
-from rollick.envs.factory import make_envs, probe
+from rollick.envs.factory import make_envs
+from rollick.envs.probing import probe
 
 BREAKOUT = EnvConfig(id="ALE/Breakout-v5")
 

@@ -1,25 +1,16 @@
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 from rollick.core.config import EnvConfig
 from rollick.core.errors import NotFiniteError, RefusedError
-from rollick.envs.factory import make_envs, probe
-from rollick.envs.spaces import SpaceAdapter
+from rollick.envs.factory import make_envs
+from rollick.envs.probing import probe
 
 
 def test_spaces_that_do_not_start_at_zero():
     envs = make_envs(EnvConfig(id="toy_envs:Endless-v0"), 2)
     assert envs.reset(np.arange(2))["state"].tolist() == [[0], [0]]
     assert envs.step(np.array([0, 1])).observation["state"].tolist() == [[2], [2]]
-
-
-def test_a_wholly_discrete_observation_is_a_row_of_indices():
-    parts = {"a": spaces.MultiDiscrete([2, 3], start=[1, 1]), "b": spaces.MultiBinary(2)}
-    space = spaces.Tuple([spaces.Discrete(4, start=-1), spaces.Dict(parts)])
-    adapter = SpaceAdapter(space, spaces.Discrete(2))
-    assert adapter.spec.fields["state"].categories == (4, 2, 3, 2, 2)
-    assert adapter.row((2, {"b": [0, 1], "a": [2, 1]})) == [3, 1, 0, 0, 1]
 
 
 def test_a_nan_reward_names_the_environment():
@@ -37,7 +28,7 @@ def test_a_nan_reward_names_the_environment():
         (EnvConfig(id="CartPol-v1"), "Did you mean: `CartPole`"),
         (EnvConfig(id="ALE/Breakou-v5"), "Did you mean: `Breakout`"),
         (EnvConfig(id="nowhere:Thing-v0"), "No module named 'nowhere'"),
-        (EnvConfig(id="Pendulum-v1"), "needs Discrete actions"),
+        (EnvConfig(id="Pendulum-v1"), "needs discrete actions"),
         (EnvConfig(id="CartPole-v1", kwargs={"wind": 3}), "wind"),
         (EnvConfig(id="Rollick/GridWorld-v0", kwargs={"slip": 2}), "slip is a probability"),
     ],

@@ -47,8 +47,10 @@ def test_an_error_that_stays_ends_the_run_with_that_error(rollick, tmp_path, wor
 
 
 def test_an_environment_that_fails_at_every_reset_gets_bounded_restarts(rollick, tmp_path):
+    run = rollick(*fickle(tmp_path, "recovery.restarts=2", NO_EVALUATION))
+    run.wait_for_output("Run folder")  # any sooner, it would be refused
     (tmp_path / "raise").touch()
-    run = rollick(*fickle(tmp_path, "recovery.restarts=2")).ends_with(1)
+    run.ends_with(1)
     assert run.out.count(f"after {FIRE}") == 2
     assert "toy_envs.py" in run.err
     assert "rollout actor 0 still failed" in run.err

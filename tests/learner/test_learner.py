@@ -1,4 +1,5 @@
 from contextlib import closing
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def sample_of(observation, reward):
 
 
 def learn(dqn, sample):
-    dqn.refresh()
+    dqn.refresh(to_device(sample, CPU))
     (batch,) = dqn.prepare(to_device(sample, CPU))
     return dqn.update(batch, 1e-3)
 
@@ -89,8 +90,10 @@ def test_gradients_are_clipped():
 
 def test_the_target_period_is_in_steps():
     every_ten_steps = ("learner.batch_size=10", "replay.samples_per_step=1")
-    rig = Rig(*every_ten_steps, "learner.target_period_steps=501").train(5040)
-    assert (rig.dqn.updates, rig.dqn.target_syncs) == (503, 10)
+    rig = Rig(*every_ten_steps, "learner.target_period_steps=501")
+    with patch.object(rig.dqn, "_sync_target", wraps=rig.dqn._sync_target) as sync:
+        rig.train(5040)
+    assert (rig.dqn.updates, sync.call_count) == (503, 1 + 10)  # the first is the calibration's
 
 
 @pytest.mark.parametrize("look_ahead", [False, True])

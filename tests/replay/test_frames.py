@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from rollick.core.budget import Budget
-from rollick.envs.factory import make_envs, probe
+from rollick.envs.factory import make_envs
+from rollick.envs.probing import probe
 from rollick.replay.buffer import PrioritizedBuffer
 from rollick.replay.service import Replay
 from rollick.replay.sizing import replay_bytes

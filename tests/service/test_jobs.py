@@ -32,11 +32,13 @@ def test_a_job_gets_the_users_code_and_exact_arguments_and_no_old_runs(cluster, 
         file.truncate(600 * 10**6)
     name, target = "it's run 2; b $(touch x)", "corridor:Corridor-v0"
     words = ("network.hidden=[64, 64]", "steps=1500", "actors.count=2")
+    (tmp_path / "local.yaml").write_text(client("config", target, *words).ends_with(0).out)
+    local = config_for(str((tmp_path / "local.yaml").rename(tmp_path / ".local.yaml")))
     job = client("submit", target, *words, "--out", name, "--follow").ends_with(0)
 
     run = cluster.runs / name
     assert f"Run folder: {run}\n" in job.out
-    assert RunFolder(run).config() == config_for(target, *words)
+    assert RunFolder(run).config() == local
     assert summary_of(run)["env_steps"] == 1500
     (package,) = cluster.runs.glob(".jobs/*/*.zip")
     sent = {path for path in zipfile.ZipFile(package).namelist() if "output-" not in path}

@@ -36,17 +36,15 @@ def test_code_and_data_go_and_secrets_runs_and_environments_stay(tmp_path):
     write("data/prices.csv", "data/raw.bin", ".env", ".git/config", "runs/a", "env/pyvenv.cfg")
     write("kept/run.json", "kept/checkpoints/1.npz", "theirs/events.out.tfevents.1", "theirs/model")
     words, files = sent(f"{tmp_path}/corridor.py:Corridor", excluded=["*.bin"])
-    assert (words, files) == (
-        ["corridor.py:Corridor"],
-        {"corridor.py", "pace.py", "data/prices.csv"},
-    )
+    assert words[-1] == 'env.id="corridor.py:Corridor"'
+    assert files == {"corridor.py", "pace.py", "data/prices.csv"}
 
 
 def test_a_settings_file_from_elsewhere_goes_along(tmp_path, tmp_path_factory):
     settings = tmp_path_factory.mktemp("elsewhere") / "mine.yaml"
     settings.write_text(f"env:\n  id: {tmp_path}/corridor.py:Corridor\n")
     words, files = sent(str(settings))
-    assert words == ["_rollick/mine.yaml", "env.id='corridor.py:Corridor'"]
+    assert words == ["_rollick/mine.yaml", 'env.id="corridor.py:Corridor"']
     assert files == {"corridor.py", "pace.py", "_rollick/mine.yaml"}
 
 

@@ -176,7 +176,7 @@ class Command:
 
 def with_fault(function, fault):
     """The environment in which `module:function` will `raise`, `die`, or first sleep so long."""
-    return {"PYTHONPATH": f"{SUPPORT / 'faulty'}:{SUPPORT}", "FAULTY": f"{function} {fault}"}
+    return {"PYTHONPATH": f"{SUPPORT / 'faulty'}:{SUPPORT}:{ROOT}", "FAULTY": f"{function} {fault}"}
 
 
 def status_of(run):

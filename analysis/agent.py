@@ -1,0 +1,52 @@
+"""A trained policy that takes observations, and gives actions, as its environment does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..actors.policies import SoftmaxPolicy
+from ..core.config import Config
+from ..core.errors import RefusedError
+from ..core.presets import is_atari
+from ..core.run_folder import PolicyName, RunFolder
+from ..core.types import Array
+from ..envs.probing import adapter_for, probe
+from ..envs.spaces import SpaceAdapter
+from .scoring import load_player
+
+
+class Agent:
+    def __init__(self, run: RunFolder, name: PolicyName, config: Config | None = None) -> None:
+        self.config = config = config or run.config()
+        self._policy = load_player(run, name, config)
+        self.has_values = not isinstance(self._policy, SoftmaxPolicy)
+        self.spaces = _atari_spaces(config) if is_atari(config.env.id) else adapter_for(config.env)
+
+    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The best allowed action. `info` is needed only where it holds the action mask."""
+        return self.spaces.actions.of(self.preferences(observation, info).argmax(0, keepdims=True))[
+            0
+        ]
+
+    def q_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+        """For each action, in the environment's units of reward. A forbidden one has -inf."""
+        if not self.has_values:
+            raise RefusedError(f"{self.config.algo} learns a policy, and no Q-values")
+        return self.preferences(observation, info)
+
+    def preferences(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+        """Q-values, or the logits of a softmax policy."""
+        if self.spaces.mask_is_in_info and info is None:
+            raise RefusedError("this policy obeys info['action_mask'], so pass `info` too")
+        batch = self.spaces.batch([self.spaces.row(observation, info or {})])
+        return np.asarray(self._policy.preferences(batch)[0])
+
+
+def _atari_spaces(config: Config) -> SpaceAdapter:
+    spec = probe(config.env)
+    ((name, field),) = spec.fields.items()
+    screens = spaces.Box(0, 255, (field.stack or 1, *field.shape), np.uint8)
+    plain = config.env.model_copy(update={"flatten": False})
+    return SpaceAdapter(screens, spaces.Discrete(spec.actions), plain, name)

@@ -1,0 +1,24 @@
+"""Write a run's policy as an ONNX model or a torch.export program."""
+
+import argparse
+
+from .arguments import add_policy_arguments, check_target_file, lasting_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy_arguments(parser)
+    parser.add_argument("--to", metavar="FILE.onnx|FILE.pt2", type=lasting_path, required=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..core.run_folder import RunFolder
+
+    check_target_file(arguments.to, ".onnx", ".pt2")
+    folder = RunFolder.open(arguments.run)
+    from ..analysis.export import CHECKED_OBSERVATIONS, export
+
+    export(folder, "last" if arguments.last else "best", arguments.to)
+    print(
+        f"Wrote {arguments.to}. It agrees with the policy on {CHECKED_OBSERVATIONS} observations."
+    )
+    return 0

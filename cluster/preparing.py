@@ -1,0 +1,43 @@
+"""Tries a request's environment, and settles the defaults that depend on it."""
+
+from pathlib import Path
+
+from ..core.algorithms import TABULAR
+from ..core.config import Config
+from ..core.fitting import Traits
+from ..core.loading import Request, make_request
+from ..core.references import with_files_moved
+from ..core.tables import StateIndex
+from ..core.types import EnvSpec
+from ..envs.atari import canonical_id
+from ..envs.probing import refusing, try_out
+from .service.places import current_job
+
+
+def prepared(request: Request) -> tuple[Request, EnvSpec]:
+    """For a new run."""
+    given = request.given
+    if not current_job():  # a job's folder has another path on each node, and at each resume
+        given = with_files_moved(given, Path.resolve)
+    if "env.id" in given:
+        given = given | {"env.id": canonical_id(str(given["env.id"]))}
+    request = make_request(request.name, request.preset_id, given)
+    traits = _checked_traits(request.config)
+    return make_request(request.name, request.preset_id, given, traits), traits.spec
+
+
+def checked_spec(config: Config) -> EnvSpec:
+    return _checked_traits(config).spec
+
+
+def _checked_traits(config: Config) -> Traits:
+    """Refuses an environment that cannot be made, or that the algorithm cannot learn."""
+    traits = try_out(config.env)
+    if config.family is TABULAR:
+        StateIndex(traits.spec, config.table)
+    elif reference := config.network.encoder:
+        from ..core.own_encoder import OwnEncoder  # torch, which a driver otherwise does without
+
+        with refusing(f"the encoder {reference!r}"):
+            OwnEncoder(reference, traits.spec.seen)
+    return traits

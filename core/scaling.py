@@ -1,0 +1,67 @@
+"""Running scales, so that an environment's units do not matter. They are part of the weights."""
+
+import torch
+from torch import Tensor, nn
+
+_LINEAR_RANGE = 4.0  # in standard deviations
+_MOST_REWARD = 30.0  # in scaled units, however rare it is
+
+
+class InputScale(nn.Module):
+    """Standardises each number, and draws outliers in."""
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        for name in ("mean", "variance"):
+            self.register_buffer(name, torch.zeros(width))
+        self.register_buffer("count", torch.zeros(()))
+
+    def track(self, rows: Tensor) -> None:
+        """Every batch counts the same (Chan et al. 1979)."""
+        self.count += 1
+        share = 1 / self.count.double()
+        variance, mean = torch.var_mean(rows.double(), 0, correction=0)
+        shift = mean - self.mean
+        pooled = (1 - share) * (self.variance + share * shift**2) + share * variance
+        self.variance.copy_(pooled.clamp(max=torch.finfo().max))
+        self.mean += share * shift
+
+    def forward(self, rows: Tensor) -> Tensor:
+        deviation, size = self.variance.sqrt(), self.mean.abs()
+        unit = torch.where(deviation > 1e-7 * size, deviation, size.clamp(min=1))  # if constant
+        z = (rows - self.mean) / (unit * _LINEAR_RANGE)
+        return z.sign() * _LINEAR_RANGE * (z.abs() + 1).log()
+
+
+class ValueScale(nn.Module):
+    """The unit in which a network learns values: the rewards' root mean square.
+
+    It follows rewards and not targets, so values that run away cannot carry it with them.
+    """
+
+    unit: Tensor
+    spread: Tensor
+    largest: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.ones(()))
+        for name in ("spread", "largest", "count"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def track(self, rewards: Tensor) -> Tensor:
+        """Gives the old unit over the new."""
+        self.count += 1
+        square = self.spread.double() ** 2
+        self.spread.copy_(
+            (square + (rewards.double().square().mean() - square) / self.count).sqrt()
+        )
+        self.largest.copy_(self.largest.maximum(rewards.abs().max()))
+        before, unit = self.unit.clone(), self.spread.maximum(self.largest / _MOST_REWARD)
+        self.unit.copy_(torch.where(unit > 0, unit, before))
+        return before / self.unit

@@ -1,0 +1,59 @@
+"""An environment's discrete actions, numbered from 0."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..core.errors import RefusedError
+from ..core.types import Array
+from .leaves import Leaf, assemble, leaves
+
+MOST_COMBINATIONS = 4_096
+
+
+class Actions:
+    """An action of several parts has a number for each combination, with the last part fastest."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space, self._leaves = space, list(leaves(space))
+        ranges = [_ranges(leaf) for leaf in self._leaves]
+        starts, sizes = (np.concatenate(column) for column in zip(*ranges, strict=True))
+        self.count = math.prod(sizes.tolist())
+        if self.count > MOST_COMBINATIONS and not isinstance(space, spaces.Discrete):
+            raise RefusedError(
+                f"the actions {space} have {self.count:,} combinations, and the limit is "
+                f"{MOST_COMBINATIONS:,}"
+            )
+        choices = np.indices(sizes.tolist()).reshape(len(sizes), -1).T
+        self.table: Array = choices + starts
+        """The elements of each action: [actions, elements]."""
+        self.mask_columns: Array = choices + np.cumsum(sizes) - sizes
+        """Where they are in a mask that lists each element's choices in turn."""
+        self.mask_width = int(sizes.sum())
+
+    def of(self, numbers: Array) -> list[Any]:
+        """As the environment takes them."""
+        if isinstance(self.space, spaces.Discrete):
+            return list(self.table[numbers, 0].tolist())
+        return [assemble(self.space, self._parts(row)) for row in self.table[numbers]]
+
+    def _parts(self, row: Array) -> Any:
+        for leaf in self._leaves:
+            part, row = np.split(row, [math.prod(leaf.shape)])
+            whole = isinstance(leaf.space, spaces.Discrete)
+            yield int(part[0]) if whole else part.astype(leaf.space.dtype).reshape(leaf.shape)
+
+
+def _ranges(leaf: Leaf) -> tuple[Array, Array]:
+    """The first value of each element, and how many it has."""
+    space = leaf.space
+    if leaf.counts is not None:
+        return np.broadcast_to(leaf.start, leaf.counts.shape), leaf.counts
+    if not isinstance(space, spaces.Box):
+        raise RefusedError(f"Rollick needs discrete actions, and these are {space}")
+    if np.issubdtype(space.low.dtype, np.floating) or not space.is_bounded():
+        raise RefusedError(f"Rollick needs discrete actions, and {space} is continuous")
+    low, high = (bound.astype(np.int64).reshape(-1) for bound in (space.low, space.high))
+    return low, high - low + 1

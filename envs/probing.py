@@ -1,0 +1,102 @@
+"""Tries an environment once, so that what is wrong with it is refused before a run starts."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ..core.config import EnvConfig
+from ..core.errors import RefusedError
+from ..core.fitting import Traits
+from ..core.loading import suggest
+from ..core.presets import PRESETS, is_atari
+from ..core.types import MASK, EnvSpec
+from .atari import AtariBatch
+from .gym_batch import GymBatch
+from .spaces import SpaceAdapter
+
+_TRIAL_STEPS = 2
+_NOT_THE_USERS = (Path(__file__).resolve().parents[1], Path(gymnasium.__file__).resolve().parent)
+_OUR_FOLDERS = ("actors", "analysis", "cli", "cluster", "core", "envs", "learner", "replay")
+
+
+def probe(config: EnvConfig) -> EnvSpec:
+    return try_out(config).spec
+
+
+def try_out(config: EnvConfig) -> Traits:
+    """If `env.action_masks` is unset, the spec has a mask where the environment shows one."""
+    with refusing(f"the environment {config.id!r}", config.id):
+        if is_atari(config.id):
+            with closing(AtariBatch(config, 1)) as games:
+                return Traits(games.spec)
+        looking = config.action_masks is not False
+        with closing(GymBatch(config.model_copy(update={"action_masks": looking}), 1)) as batch:
+            observation = batch.reset(np.zeros(1, int))
+            for _ in range(_TRIAL_STEPS):
+                first_allowed = observation[MASK].argmax(1) if looking else np.zeros(1, int)
+                observation = batch.step(first_allowed).observation
+    spec = batch.spec
+    if config.action_masks is None and not batch.has_shown_a_mask:
+        spec = replace(spec, fields=spec.seen)
+    return Traits(spec, *_limits(batch.envs[0]))
+
+
+def adapter_for(config: EnvConfig) -> SpaceAdapter:
+    with (
+        refusing(f"the environment {config.id!r}", config.id),
+        closing(GymBatch(config, 1)) as batch,
+    ):
+        return batch.spaces
+
+
+@contextmanager
+def refusing(what: str, env_id: str = "") -> Iterator[None]:
+    """An error inside is a refusal, with the part of its traceback that is in the user's code."""
+    try:
+        yield
+    except RefusedError:
+        raise
+    except Exception as error:
+        raise RefusedError(f"cannot use {what}: {_explain(error, env_id)}") from error
+
+
+def _explain(error: Exception, env_id: str) -> str:
+    unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and "-v" not in env_id
+    if unknown and (hint := suggest(env_id, PRESETS)):
+        return f"it is no preset or Gymnasium id{hint}"
+    if isinstance(error, gymnasium.error.DependencyNotInstalled) and "Box2D" in str(error):
+        return 'it needs Box2D, which is the extra `box2d`. In a clone: pip install ".[box2d]"'
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if _is_the_users(frame.filename)]
+    if not frames and not isinstance(error, SyntaxError):
+        return str(error)
+    report.stack = traceback.StackSummary.from_list(frames)
+    return "\n" + "".join(report.format(chain=False)).rstrip()
+
+
+def _is_the_users(filename: str) -> bool:
+    ours, gymnasiums = _NOT_THE_USERS
+    libraries = [gymnasiums, *(ours / folder for folder in _OUR_FOLDERS)]
+    in_library = any(map(Path(filename).resolve().is_relative_to, libraries))
+    plumbing = (
+        filename.startswith("<frozen") or "/importlib/" in filename or "contextlib" in filename
+    )
+    return not in_library and not plumbing
+
+
+def _limits(env: Any) -> tuple[int | None, float | None]:
+    """Its time limit, and the score at which it counts as solved."""
+    threshold = getattr(env.unwrapped.spec, "reward_threshold", None)
+    threshold = getattr(env.unwrapped, "reward_threshold", threshold)
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None), None if threshold is None else float(threshold)

@@ -1,0 +1,76 @@
+import subprocess
+import sys
+
+import gymnasium
+import pytest
+
+from rollick.cluster.preparing import prepared
+from rollick.core.errors import RefusedError
+
+from helpers import request_for
+
+
+def fitted(*words):
+    return prepared(request_for(*words))[0].config
+
+
+def test_the_printed_config_is_a_target_that_gives_the_same_config(rollick, tmp_path):
+    words = (
+        "FrozenLake-v1",
+        "env.kwargs.desc=['SF', 'FG']",
+        "env.wrappers=[RecordEpisodeStatistics]",
+    )
+    text = rollick("config", *words, "--minutes", 2).ends_with(0).out
+    assert "  # Transitions held.\n  capacity: " in text
+    (tmp_path / "start.yaml").write_text(text)
+    assert fitted(str(tmp_path / "start.yaml")) == fitted(*words, "minutes=2")
+
+
+def test_defaults_follow_the_environment_and_the_budget_and_yield_to_the_user():
+    lander = fitted("lunarlander")
+    assert (lander.eval.solved_score, lander.env.action_masks) == (200, False)
+    assert fitted("Taxi-v3").env.action_masks
+    assert fitted("lunarlander", "eval.solved_score=null").eval.solved_score is None
+    assert fitted("lunarlander", "steps=500").replay.warmup_steps == 50
+    long = "env.wrappers=[{TimeLimit: {max_episode_steps: 50000}}]"
+    assert fitted("toy_envs:Endless-v0", long).eval.max_episode_steps == 50_000
+
+
+def test_every_ale_id_names_a_game_under_the_protocol():
+    from rollick.envs.atari import canonical_id
+
+    ids = [name for name, spec in gymnasium.registry.items() if "ale_py" in str(spec.entry_point)]
+    assert len(ids) > 200
+    for name in ids:
+        assert (
+            gymnasium.spec(canonical_id(name)).kwargs["game"] == gymnasium.spec(name).kwargs["game"]
+        )
+        assert canonical_id(name).startswith("ALE/")
+
+
+def test_a_missing_box2d_names_the_extra(rollick, tmp_path):
+    (tmp_path / "Box2D.py").write_text("raise ImportError")
+    assert '".[box2d]"' in rollick("train", "lunarlander").ends_with(2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["Pendulum-v1"], "is continuous"),
+        (["cartpole", "env.wrappers=[TimeLimt]"], "did you mean 'TimeLimit'"),
+        (["cartpole", "network.encoder=torch.nn:Nothing"], "no class or function"),
+        (["breakout", "env.wrappers=[ClipReward]"], "its own protocol"),
+        (["missing.py:Env"], "no such file"),
+        ([__file__], "ClassOrFactory"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_by_name(words, message):
+    with pytest.raises(RefusedError, match=message):
+        fitted(*words)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "rollick", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "argparse" in imported
+    assert not {"numpy", "torch", "ray", "pydantic", "gymnasium"} & set(imported)
