@@ -1,5 +1,7 @@
 """When to evaluate, which policy is the best, and whether the task is solved."""
 
+import math
+
 from ..core.config import Config
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
@@ -92,9 +94,11 @@ class Selector:
         if not self._confirming:
             self._confirming = True
             return max(config.confirm_episodes, more if config.least_steps else 0)
-        self.solved = score.mean - _STANDARD_ERRORS * score.standard_error >= self._mark
+        margin = _STANDARD_ERRORS * score.standard_error
+        self.solved = score.mean - margin >= self._mark
+        promising = score.mean - margin / math.sqrt(_CONFIRMING_FACTOR) >= self._mark
         affordable = _CONFIRMING_FACTOR * steps <= _MOST_CONFIRMING_EFFORT * config.least_steps
-        return more if affordable and not self.solved else None
+        return more if promising and affordable and not self.solved else None
 
     def _next_trial(self, snapshot: Snapshot, episodes: int) -> Trial:
         self._trials += 1

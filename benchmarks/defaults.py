@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/defaults.py [ID ...] [--seeds N ...] [--minutes M]
 
-Rollick trains until it stops by itself, or for the minutes. Stable-Baselines3 then gets the seconds
+Rollick trains until it stops by itself, or for any minutes. Stable-Baselines3 then gets the seconds
 that Rollick's whole command took, all of them for training. Both are scored on the same episodes.
 """
 
@@ -21,7 +21,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import rollick
 
-IDS = ("LunarLander-v3", "Acrobot-v1", "FrozenLake-v1", "Taxi-v3", "MountainCar-v0", "Blackjack-v1")
+IDS = ("LunarLander-v3", "Acrobot-v1", "FrozenLake-v1", "MountainCar-v0")
 EPISODES = {"FrozenLake-v1": 5_000, "Blackjack-v1": 20_000}  # short and noisy; the others get 100
 FIRST_SEED = 2**31  # above any that training uses
 
@@ -56,11 +56,12 @@ class Deadline(BaseCallback):
         return share < 1
 
 
-def with_rollick(env_id: str, seed: int, minutes: float) -> tuple[float, float]:
+def with_rollick(env_id: str, seed: int, minutes: float | None) -> tuple[float, float]:
     """The score, and the seconds."""
     with tempfile.TemporaryDirectory() as scratch:
         run, start = Path(scratch, "run"), time.monotonic()
-        words = ("train", env_id, "--seed", seed, "--minutes", minutes, "--out", run)
+        words = ("train", env_id, "--seed", seed, "--out", run)
+        words += ("--minutes", minutes) if minutes else ()
         command = [sys.executable, "-m", "rollick", *map(str, words)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         seconds = time.monotonic() - start
@@ -77,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", default=IDS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--minutes", type=float, default=9.5)
+    parser.add_argument("--minutes", type=float)
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # the faster for networks this small
     print("| Environment | Seed | Seconds | Rollick | Stable-Baselines3 |\n|---|---|---|---|---|")
