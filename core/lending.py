@@ -1,11 +1,15 @@
 """Code that a Python caller hands over as objects. It goes to the workers, and never to disk."""
 
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
+
+from .errors import RefusedError
 
 NO_IMPORT_PATH = "__main__"
 
@@ -40,9 +44,15 @@ def lending(things: Mapping[str, Any]) -> Iterator[None]:
 
 
 def pack_lent() -> bytes:
-    packed: bytes = cloudpickle.dumps(LENT)
-    return packed
+    """With this process's import path, where the modules that the code refers to are."""
+    try:
+        code = cloudpickle.dumps(LENT)
+    except (TypeError, pickle.PicklingError) as error:
+        raise RefusedError(f"cannot send {', '.join(LENT)} to the actors: {error}") from error
+    return pickle.dumps(([str(Path(folder).absolute()) for folder in sys.path], code))
 
 
 def unpack_lent(packed: bytes) -> None:
-    LENT.update(cloudpickle.loads(packed))
+    folders, code = pickle.loads(packed)
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    LENT.update(pickle.loads(code))

@@ -21,7 +21,7 @@ ENV RAY_USAGE_STATS_ENABLED=0 \
     PYTHONUNBUFFERED=1 \
     PATH=/opt/rollick/bin:$PATH
 
-# For a GPU, build with TORCH=torch==2.13.0, which is PyPI's CUDA build.
+# For a GPU, build with TORCH=torch===2.13.0, which can only be PyPI's CUDA build.
 ARG TORCH=torch==2.13.0+cpu
 ARG TORCH_LINKS=https://download.pytorch.org/whl/cpu/torch/
 COPY deploy/constraints.txt /src/

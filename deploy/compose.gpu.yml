@@ -13,7 +13,7 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        TORCH: torch==2.13.0
+        TORCH: torch===2.13.0
     deploy:
       replicas: 1
       resources:

@@ -18,7 +18,6 @@ from ..reaper import end, start_reaper
 from ..signals import sheltering_children
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
-_TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first that it sees
 
 
 @contextmanager
@@ -60,7 +59,7 @@ def private_ray(cores: int) -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # nothing restarts it, so leave promptly
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": _TOKEN,  # or Ray would write one to ~/.ray
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
     }
     others = set(psutil.Process().children(recursive=True))
 
@@ -71,7 +70,12 @@ def private_ray(cores: int) -> Iterator[None]:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rollick-"))
         import ray
 
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
+        # This process may have had a Ray of its own before, and may start another after.
+        constants, tokens = ray._private.ray_constants, ray._raylet.AuthenticationTokenLoader
+        cleanup.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+        cleanup.callback(tokens.instance().reset_cache)
+        constants.ENABLE_RAY_CLUSTER = False
+        tokens.instance().reset_cache()
         # Ray asks cloud metadata hosts where it is running, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:

@@ -1,6 +1,8 @@
 from contextlib import closing
 from functools import partial
 
+import pytest
+
 from rollick.actors.evaluation import Evaluator
 from rollick.actors.selection import Selector
 from rollick.core.config import EnvConfig, EvalConfig
@@ -43,6 +45,7 @@ def test_an_endless_environment_stops_at_the_default_cap_and_says_so():
     assert "1 stopped at the cap of 27,000 steps" in str(score)
 
 
+@pytest.mark.slow
 def test_always_noop_on_breakout_stops_at_the_cap_and_says_so():
     score = play(env_maker("ALE/Breakout-v5"))
     assert (score.lengths, score.capped) == ([27_000], 1)
@@ -70,6 +73,23 @@ def test_the_best_policy_is_kept_when_a_later_one_is_worse():
         assert selector.begin(snapshot(version), 0).purpose == Purpose.SELECTION
         assert selector.record(score_of(mean)) is None
     assert (selector.best.version, selector.solved) == (1, False)
+
+
+def test_short_noisy_episodes_get_longer_trials_for_as_long_as_that_may_pay():
+    selector = Selector(
+        config_for("FrozenLake-v1", "eval.least_steps=1000", "eval.solved_score=0.7")
+    )
+
+    def after(wins, episodes):
+        trial = selector.record(score_of(*[1] * wins, *[0] * (episodes - wins), length=10))
+        return trial and trial.episodes
+
+    selector.begin(snapshot(), 0)
+    assert [after(10, 10), after(75, 100), after(284, 400)] == [100, 400, None]  # 0.71 is too close
+    assert (selector.solved, selector.best_mean) == (False, 0.71)
+    assert selector.begin(snapshot(), 0).episodes == 100
+    assert [after(75, 100), after(300, 400), after(1200, 1600)] == [400, 1600, None]
+    assert selector.solved
 
 
 def test_a_fluke_is_not_solved():

@@ -14,7 +14,7 @@ from rollick.analysis.scoring import score_run
 from rollick.core.run_folder import RunFolder
 from rollick.envs.leaves import leaves
 
-from helpers import SUPPORT
+from helpers import ROOT, SUPPORT
 from wild_envs import Anything, Doors
 
 slow = pytest.mark.slow
@@ -78,6 +78,29 @@ def test_a_mask_from_info_is_an_input_of_both_formats(tmp_path, rollick):
 def test_other_algorithms_export(tmp_path, target, algo, outputs):
     run = api.train(target, QUICK, algo=algo, steps=1000, local=True, out=tmp_path / "run")
     assert [each.name for each in onnx_model(run, tmp_path / "m.onnx").get_outputs()] == outputs
+
+
+@slow
+def test_a_users_encoder_from_a_file_is_exported_with_the_shops_spaces(tmp_path, rollick):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "class Mine(torch.nn.Bilinear):\n"
+        "    def __init__(self, space):\n"
+        "        super().__init__(space['stock'].shape[0], space['tomorrow'].shape[0], 8)\n"
+        "    def forward(self, obs):\n"
+        "        return super().forward(obs['stock'], obs['tomorrow'])\n"
+    )
+    words = ("network.encoder=mine.py:Mine", "--steps", 500, "--local", "--out", "run")
+    rollick("train", f"{ROOT}/examples/shop.py:Shop", *words).ends_with(0)
+    rollick("export", "run", "--to", "shop.onnx").ends_with(0)
+    model = onnxruntime.InferenceSession(tmp_path / "shop.onnx")
+    assert {each.name: each.shape for each in (*model.get_inputs(), *model.get_outputs())} == {
+        "obs.stock": ["batch", 2],
+        "obs.tomorrow": ["batch"],
+        "obs.action_mask": ["batch", 2, 6],
+        "action": ["batch", 2],
+        "q_values": ["batch", 36],
+    }
 
 
 @slow

@@ -78,10 +78,10 @@ def test_an_instance_and_a_misspelt_setting_are_refused():
 
 
 @pytest.mark.slow
-def test_a_scripts_own_code_trains_on_the_scripts_own_ray_which_stays(tmp_path, rollick):
+def test_a_scripts_own_code_trains_on_a_private_ray_and_on_its_own_which_stays(tmp_path, rollick):
     main = """
-        ray.init(num_cpus=2, include_dashboard=False)
         run = rollick.train(Coin, encoder=Encoder, steps=2000, actors=2)
+        ray.init(num_cpus=2, include_dashboard=False)
         assert run.score == 1
         policy = rollick.load(run, env=Coin, encoder=Encoder)
         assert [policy.act(0), policy.act(1)] == [0, 1]

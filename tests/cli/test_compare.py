@@ -61,6 +61,7 @@ def test_a_swept_value_multiplies_only_the_algorithms_that_read_it(tmp_path):
     assert [run.request.config.algo for run in runs] == ["dqn", "dqn", "reinforce"] * 2
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_on_tune_and_goes_on_where_it_stopped(rollick, tmp_path):
     first = rollick(*SWEEP, "--seeds", 2).ends_with(0)
     assert "4 runs: 0 finished, 4 to train" in first.out
@@ -76,6 +77,7 @@ def test_a_sweep_runs_on_tune_and_goes_on_where_it_stopped(rollick, tmp_path):
     assert "6 finished, 0 to train" in rollick(*SWEEP, "--seeds", 3).ends_with(0).out
 
 
+@pytest.mark.slow
 def test_a_failing_trial_ends_the_sweep_with_its_error_after_the_others(rollick, tmp_path):
     words = ("toy_envs:Endless-v0", "eval.max_episode_steps=2", "--steps", 500, "--seeds", 1)
     run = rollick("compare", *words, "--sweep", "env.kwargs.raise_at=[3,9999]", "--out", "out")
@@ -83,6 +85,7 @@ def test_a_failing_trial_ends_the_sweep_with_its_error_after_the_others(rollick,
     assert "1 of 2 runs failed" in run.err
 
 
+@pytest.mark.slow
 def test_rllib_is_trained_and_scored_in_the_same_table(rollick, tmp_path):
     words = ("CartPole-v0", "--algos", "rllib-dqn,rllib-ppo", "--seeds", 1, "--steps", 1200)
     rollick("compare", *words, "--out", "out").ends_with(0)

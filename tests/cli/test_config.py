@@ -6,6 +6,7 @@ import pytest
 
 from rollick.cluster.preparing import prepared
 from rollick.core.errors import RefusedError
+from rollick.envs.atari import canonical_id
 
 from helpers import request_for
 
@@ -27,6 +28,7 @@ def test_the_printed_config_is_a_target_that_gives_the_same_config(rollick, tmp_
 
 
 def test_defaults_follow_the_environment_and_the_budget_and_yield_to_the_user():
+    pytest.importorskip("Box2D")
     lander = fitted("lunarlander")
     assert (lander.eval.solved_score, lander.env.action_masks) == (200, False)
     assert fitted("Taxi-v3").env.action_masks
@@ -37,8 +39,6 @@ def test_defaults_follow_the_environment_and_the_budget_and_yield_to_the_user():
 
 
 def test_every_ale_id_names_a_game_under_the_protocol():
-    from rollick.envs.atari import canonical_id
-
     ids = [name for name, spec in gymnasium.registry.items() if "ale_py" in str(spec.entry_point)]
     assert len(ids) > 200
     for name in ids:

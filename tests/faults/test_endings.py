@@ -46,6 +46,7 @@ def test_an_error_that_stays_ends_the_run_with_that_error(rollick, tmp_path, wor
     assert run.processes() == []
 
 
+@slow
 def test_an_environment_that_fails_at_every_reset_gets_bounded_restarts(rollick, tmp_path):
     run = rollick(*fickle(tmp_path, "recovery.restarts=2", NO_EVALUATION))
     run.wait_for_output("Run folder")  # any sooner, it would be refused
@@ -99,7 +100,7 @@ def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path
     ("send", "number"),
     [
         (os.killpg, signal.SIGINT),
-        (os.killpg, signal.SIGTERM),
+        pytest.param(os.killpg, signal.SIGTERM, marks=slow),
         pytest.param(os.kill, signal.SIGTERM, marks=slow),
         pytest.param(os.killpg, signal.SIGHUP, marks=slow),
         pytest.param(None, signal.SIGTERM, marks=slow),
@@ -135,6 +136,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_frozen_learner(rollick):
     assert run.processes() == []
 
 
+@slow
 def test_a_killed_driver_takes_ray_with_it_and_the_run_goes_on_elsewhere(rollick, tmp_path):
     run = rollick(*CARTPOLE, "--actors", 2)
     run.wait_for(lambda: saved_steps(tmp_path / "run") > 2000)

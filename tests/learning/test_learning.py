@@ -17,6 +17,7 @@ SCALARS = {
     "run": "restarts wall_seconds",
     "waiting": "actors replay learner evaluator",
 }
+AT_A_GLANCE = "At a glance/"
 
 
 def mean_return(rollick, episodes):
@@ -28,7 +29,8 @@ def mean_return(rollick, episodes):
     ("preset", "episodes", "mark"),
     [
         ("cartpole", 100, 475),
-        ("gridworld", 100, -3),
+        pytest.param("gridworld", 100, -3, marks=pytest.mark.slow),
+        pytest.param("Acrobot-v1", 300, -100, marks=pytest.mark.slow),
         pytest.param("gridworld-stochastic", 5000, -4.45, marks=pytest.mark.slow),
     ],
 )
@@ -38,13 +40,15 @@ def test_it_stops_by_itself_once_solved(rollick, tmp_path, preset, episodes, mar
     assert run.processes() == []
     assert mean_return(rollick, episodes) >= mark
     tags = {f"{group}/{name}" for group, names in SCALARS.items() for name in names.split()}
-    assert set(scalars_of(tmp_path / "run")) == tags
+    charts = sorted(scalars_of(tmp_path / "run"))
+    assert all(tag.startswith(AT_A_GLANCE) for tag in charts[:4])
+    assert set(charts[4:]) == tags
 
 
 @pytest.mark.parametrize(
     ("algo", "target", "episodes", "mark"),
     [
-        ("q-learning", "gridworld", 10, -3),
+        pytest.param("q-learning", "gridworld", 10, -3, marks=pytest.mark.slow),
         pytest.param("q-learning", "gridworld-stochastic", 10_000, -4.386, marks=pytest.mark.slow),
         pytest.param("dqn", "cartpole", 100, 475, marks=pytest.mark.slow),
         pytest.param("dueling-dqn", "cartpole", 100, 475, marks=pytest.mark.slow),
