@@ -65,9 +65,12 @@ def _write_onnx(
     inputs += [MASK_KEY] * agent.spaces.mask_is_in_info
     outputs = ["action", "q_values"][: 1 + agent.has_values]
     batch = pytree.tree_map(lambda _: {0: "batch"}, example)
-    names = {"input_names": inputs, "output_names": outputs}
-    converted = torch.onnx.export(program, dynamic_shapes=batch, verbose=False, **names)  # type: ignore[arg-type]
+    converted = torch.onnx.export(
+        program, input_names=inputs, output_names=outputs, dynamic_shapes=batch, verbose=False
+    )
     assert converted is not None
+    for node in converted.model.graph:
+        node.metadata_props.clear()  # tracebacks, with the exporter's own paths
     converted.model.metadata_props.update(_metadata(agent))
     data = converted.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
@@ -98,9 +101,7 @@ def _metadata(agent: Agent) -> dict[str, str]:
         "action_space": str(adapter.actions.space),
     }
     if agent.has_values:
-        rewards = (
-            "clipped to [-1, 1]" if config.actors.clip_rewards else "in the environment's units"
-        )
+        rewards = "clipped to [-1, 1]" if config.actors.clip_rewards else "in their own units"
         facts["q_values"] = f"Discounted by {config.gamma:g} a step, of rewards {rewards}"
     return facts | ({"preprocessing": PREPROCESSING} if is_atari(config.env.id) else {})
 
@@ -117,9 +118,7 @@ def _play(agent: Agent) -> list[Moment]:
     with Muffling(), closing(make_env(config)) as env:
         observation, info = env.reset(seed=0)
         while len(moments) < CHECKED_OBSERVATIONS:
-            moments.append(
-                (copy.deepcopy(observation), {MASK_KEY: copy.copy((info or {}).get(MASK_KEY))})
-            )
+            moments.append(copy.deepcopy((observation, {MASK_KEY: (info or {}).get(MASK_KEY)})))
             observation, _, terminated, truncated, info = env.step(agent.act(*moments[-1]))
             if terminated or truncated:
                 observation, info = env.reset()
@@ -143,7 +142,6 @@ def _check(agent: Agent, moments: list[Moment], outputs: Arrays) -> None:
     table, given = agent.spaces.actions.table, outputs["action"].reshape(len(moments), 1, -1)
     taken: Array = (given == table).all(2)
     as_good = (taken & (expected >= expected.max(1, keepdims=True) - tolerance)).any(1)
-    if not as_good.all() or not np.allclose(
-        outputs.get("q_values", expected), expected, 0, tolerance
-    ):
+    close = np.allclose(outputs.get("q_values", expected), expected, rtol=0, atol=tolerance)
+    if not (close and as_good.all()):
         raise RefusedError("the exported model does not agree with the policy, and was not written")

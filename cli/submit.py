@@ -50,10 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
     packages = arguments.pip
     for path in arguments.requirements:
         packages += submitting.read_requirements(Path(path))
-    with submitting.packed(arguments.target, overrides, packages, arguments.exclude) as parcel:
+    with submitting.packed(arguments.target, overrides, packages, arguments.exclude) as shipment:
         from ..cluster.on_ray.jobs import JobServer
         from ..cluster.service.launching import launch, new_job_id
 
         server, job_id = JobServer(arguments.address), new_job_id("train")
-        launch(server, job_id, ["train", *parcel.words, *flags], parcel.runtime_env)
+        launch(server, job_id, ["train", *shipment.words, *flags], shipment.runtime_env)
     return submitting.follow(server, job_id, arguments.follow)

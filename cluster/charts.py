@@ -35,6 +35,7 @@ class Charts:
             "learner": 1,
             "evaluator": 1,
         }
+        self._seconds, self._busy_seconds = 0.0, dict.fromkeys(self._head_counts, 0.0)
         first_step = plan.budget.steps_before + 1 if saved else 0
         self._log = EventLog(folder, first_step, saved["mark"] if saved else None)
         self._next_step: defaultdict[str, int] = defaultdict(lambda: first_step)
@@ -47,6 +48,11 @@ class Charts:
     @property
     def seconds_since_written(self) -> float:
         return time.monotonic() - self._since
+
+    @property
+    def busy_shares(self) -> dict[str, float]:
+        """By part, since this command began to train."""
+        return {part: min(1, busy / self._seconds) for part, busy in self._busy_seconds.items()}
 
     def write_interval(
         self, status: ReplayStatus, tally: Tally, totals: dict[str, float]
@@ -62,8 +68,10 @@ class Charts:
             scalars["replay/size"] = status.size
             if (paying := status.env_steps - self._config.replay.warmup_steps) > 0:
                 scalars["replay/samples_per_step"] = status.samples / paying
+        self._seconds += seconds
         for part, count in self._head_counts.items():
-            scalars[f"waiting/{part}"] = max(0, 1 - tally.busy_seconds[part] / count / seconds)
+            self._busy_seconds[part] += (busy := tally.busy_seconds[part] / count)
+            scalars[f"waiting/{part}"] = max(0, 1 - busy / seconds)
         self.write(status.env_steps, scalars | _at_a_glance(scalars))
         self.start_clock(status)
         return scalars

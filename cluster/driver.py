@@ -17,6 +17,7 @@ from ..core.presets import Settings
 from ..core.run_folder import RunFolder
 from ..core.types import EnvSpec
 from . import messages
+from .bottleneck import bottleneck
 from .charts import Charts
 from .display import Display
 from .monitor import Monitor
@@ -172,6 +173,8 @@ class Driver:
                 self._summary = supervisor.summary()
                 run.write_summary(self._summary)
             say(messages.closing(run.path, self._summary, supervisor.score, again))
+            if self._summary["env_steps"] > plan.budget.steps_before:
+                say(bottleneck(charts.busy_shares, plan.config, self._venue.local))
 
     def _record_ending(self, error: BaseException | None) -> None:
         update, summary = self._presence.update, self._summary

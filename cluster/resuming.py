@@ -13,14 +13,8 @@ from ..core.run_folder import FORMAT_1_SETTINGS, RunFolder
 from ..core.types import EnvSpec, State
 
 _BUDGET = ("steps", "minutes")
-_SHAPES = (
-    "network.hidden",
-    "network.dueling",
-    "network.layer_norm",
-    "network.scaling",
-    "table.bins",
-)
-_FIXED = ("algo", "seed", "network.encoder", "env.id", "env.flatten", "env.action_masks", *_SHAPES)
+_NETWORK = [f"network.{name}" for name in ("hidden", "dueling", "layer_norm", "scaling", "encoder")]
+_FIXED = ("algo", "seed", "env.id", "env.flatten", "env.action_masks", "table.bins", *_NETWORK)
 _IN_THE_REPLAY = ("gamma", "actors.clip_rewards", "actors.cut_at_life_loss")
 
 
@@ -74,11 +68,8 @@ def _check_unchanged(config: Config, trained_with: Settings) -> None:
     now, trained_with = settings_of(config), FORMAT_1_SETTINGS | trained_with
     for settings in (now, trained_with):  # code may move, as from a script into a file
         settings["network.encoder"] = bool(settings.get("network.encoder"))
-    (source, _, name), new_name = (
-        trained_with["env.id"].rpartition(":"),
-        now["env.id"].split(":")[-1],
-    )
-    if source == NO_IMPORT_PATH or (source and name == new_name):
+    source, _, name = trained_with["env.id"].rpartition(":")
+    if source == NO_IMPORT_PATH or (source and now["env.id"].endswith(f":{name}")):
         now["env.id"] = trained_with["env.id"]
     for key in _FIXED + (_IN_THE_REPLAY if config.family.uses_replay else ()):
         if config.family.reads(key) and now.get(key) != trained_with.get(key):

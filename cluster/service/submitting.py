@@ -30,7 +30,7 @@ _OURS = "_rollick"  # in the job's folder: the settings file, and wheels
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Shipment:
     words: list[str]
     """Of `rollick train`, as the job will run it."""
     runtime_env: dict[str, Any]
@@ -39,7 +39,7 @@ class Parcel:
 @contextmanager
 def packed(
     target: str, overrides: list[str], packages: Sequence[str], excluded: Sequence[str]
-) -> Iterator[Parcel]:
+) -> Iterator[Shipment]:
     """Checks the run as far as this machine can, then gathers its files in a temporary folder."""
     request = load_request(target, parse_overrides(overrides))
     _check(request)
@@ -48,8 +48,8 @@ def packed(
         if sources := [path for code in references(request.given) if (path := source_of(code))]:
             project = project_of(sources)
             count, size = copy_project(project, folder, excluded)
-            for path in (p for p in sources if not (folder / p.relative_to(project)).exists()):
-                raise RefusedError(f"{path} is hidden, excluded or among runs, so it is not sent")
+            if left := [p for p in sources if not (folder / p.relative_to(project)).exists()]:
+                raise RefusedError(f"{left[0]} is hidden, excluded or among runs, and is not sent")
             print(f"Sending {count:,} files ({size / 1024:,.0f} KiB) from {project}")
             shipped = with_files_moved(request.given, lambda p: p.resolve().relative_to(project))
             moved = {key: value for key, value in shipped.items() if value != request.given[key]}
@@ -63,7 +63,7 @@ def packed(
             runtime_env["pip"] = [_requirement(package, folder) for package in packages]
         if any(folder.iterdir()):
             runtime_env["working_dir"] = staging
-        yield Parcel([target, *overrides], runtime_env)
+        yield Shipment([target, *overrides], runtime_env)
 
 
 def read_requirements(path: Path) -> list[str]:

@@ -1,8 +1,10 @@
 import json
 import os
+import pkgutil
 import pty
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -56,6 +58,25 @@ def test_a_time_budget_ends_the_run_and_the_output_says_what_to_do_next(rollick,
     assert "\x1b" not in run.out
     assert summary_of(tmp_path / "it's 2; b")["stop_reason"] == "minutes"
     assert "Reached the time budget" in (tmp_path / "it's 2; b/train.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("slowed", "part", "setting"),
+    [
+        ("rollick.learner.dqn.DQN.update", "learner", "replay.samples_per_step"),
+        ("rollick.envs.gym_batch.GymBatch.step", "actors", "--actors"),
+    ],
+)
+def test_the_closing_lines_name_the_bottleneck(
+    tmp_path, monkeypatch, capsys, slowed, part, setting
+):
+    usual = pkgutil.resolve_name(slowed)
+    monkeypatch.setattr(slowed, lambda *given: time.sleep(0.03) or usual(*given))
+    words = ("steps=600", "replay.warmup_steps=200", "eval.final_episodes=1", "eval.clips=0")
+    train(request_for("cartpole", *words, "eval.max_episode_steps=1"), tmp_path, local=True)
+    line = capsys.readouterr().out.splitlines()[-1]
+    assert line.startswith(f"Bottleneck:  the {part}, busy")
+    assert setting in line
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

@@ -22,10 +22,10 @@ def write(*names, size=1):
 
 
 def sent(target, *overrides, excluded=()):
-    with packed(target, list(overrides), [], excluded) as parcel:
-        folder = Path(parcel.runtime_env.get("working_dir", "nothing"))
+    with packed(target, list(overrides), [], excluded) as shipment:
+        folder = Path(shipment.runtime_env.get("working_dir", "nothing"))
         files = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
-        return parcel.words, files
+        return shipment.words, files
 
 
 def test_a_preset_sends_nothing():
