@@ -69,13 +69,14 @@ def private_ray(cores: int) -> Iterator[None]:
     with temporary_environment(settings), ExitStack() as cleanup:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rollick-"))
         import ray
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # This process may have had a Ray of its own before, and may start another after.
-        constants, tokens = ray._private.ray_constants, ray._raylet.AuthenticationTokenLoader
+        constants, tokens = ray._private.ray_constants, AuthenticationTokenLoader.instance()
         cleanup.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
-        cleanup.callback(tokens.instance().reset_cache)
+        cleanup.callback(tokens.reset_cache)
         constants.ENABLE_RAY_CLUSTER = False
-        tokens.instance().reset_cache()
+        tokens.reset_cache()
         # Ray asks cloud metadata hosts where it is running, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
