@@ -31,7 +31,7 @@ def onnx_model(run, to):
     return onnxruntime.InferenceSession(to)
 
 
-@pytest.mark.parametrize("kind", [k if k < 3 else pytest.param(k, marks=slow) for k in range(18)])
+@pytest.mark.parametrize("kind", [k if k < 2 else pytest.param(k, marks=slow) for k in range(18)])
 def test_random_spaces_go_through_train_resume_eval_and_export(tmp_path, kind):
     settings = SMALL | {"env.kwargs.kind": kind, "network.precision": "fp32"}
     run = api.train(Anything, settings, steps=150, local=True, out=tmp_path / "run")

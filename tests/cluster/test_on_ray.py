@@ -58,7 +58,7 @@ def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
         assert {(type(array), array.dtype.name) for array in arrays} == {(np.ndarray, "float32")}
 
 
-@pytest.mark.parametrize("actors", [1, 4])
+@pytest.mark.parametrize("actors", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
     slow_learner = "learner.batch_size=32"
     with wired(f"actors.count={actors}", "replay.samples_per_step=8", slow_learner) as wiring:
@@ -69,6 +69,7 @@ def test_the_ratio_holds_with_a_slow_learner_and_actors_get_new_weights(actors):
         assert report.status.samples / (report.status.env_steps - 1000) == pytest.approx(8, rel=0.1)
 
 
+@pytest.mark.slow
 def test_on_policy_rounds_use_every_actor_and_only_the_current_weights():
     """The queue drops a parcel that was played by any other version."""
     with wired("algo=actor-critic", "actors.count=2", "steps=2560") as wiring:
@@ -90,6 +91,7 @@ def test_a_busy_cluster_says_needed_against_free(monkeypatch):
             pass
 
 
+@pytest.mark.slow
 def test_a_run_joins_a_cluster_and_leaves_it_running(cluster, rollick, tmp_path):
     rollick("train", "cartpole", "--steps", 2000, "--address", cluster, "--out", "run").ends_with(0)
     assert summary_of(tmp_path / "run")["updates"] == 125

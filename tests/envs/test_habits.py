@@ -15,7 +15,9 @@ WIRINGS = pytest.mark.parametrize(
 
 
 @WIRINGS
-@pytest.mark.parametrize("ending", ["finish", "error", "Ctrl-C"])
+@pytest.mark.parametrize(
+    "ending", ["finish", *(pytest.param(e, marks=slow) for e in ("error", "Ctrl-C"))]
+)
 def test_each_environment_is_closed_once_and_leaves_no_child(rollick, tmp_path, wiring, ending):
     words = [
         f"env.kwargs.folder={tmp_path}",
@@ -38,6 +40,7 @@ def test_each_environment_is_closed_once_and_leaves_no_child(rollick, tmp_path, 
     assert not any(psutil.pid_exists(int(path.stem)) for path in records)
 
 
+@slow
 @WIRINGS
 def test_a_chatty_environment_leaves_the_output_readable_and_the_logs_small(
     rollick, tmp_path, tmp_path_factory, wiring
@@ -66,6 +69,7 @@ def test_a_users_own_code_reaches_every_actor_and_is_found_later(rollick, tmp_pa
     assert "3.00" in rollick("eval", "run").ends_with(0).out
 
 
+@slow
 def test_a_run_and_its_code_can_move_together(rollick, tmp_path):
     (tmp_path / "old").mkdir()
     write_project(tmp_path / "old")

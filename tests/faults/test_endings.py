@@ -162,6 +162,7 @@ def test_the_loss_of_ray_itself_ends_the_run_and_keeps_its_checkpoint(rollick, t
     assert checkpoint_of(tmp_path / "run").state["store"]["steps"] > 2000
 
 
+@slow
 def test_a_kill_in_the_middle_of_a_save_leaves_the_checkpoint_before(rollick, tmp_path):
     rollick(*CARTPOLE, "--local", "--steps", 1500, "eval.clips=0").ends_with(0)
     dying = with_fault("numpy:savez", "die")
@@ -172,6 +173,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_checkpoint_before(rollick, tm
     assert not list(tmp_path.glob("run/checkpoints/.*"))
 
 
+@slow
 def test_a_full_disk_ends_the_run_and_spares_the_last_checkpoint(rollick, tmp_path):
     """On a real file system of 3 MB, mounted for this command alone."""
     (tmp_path / "small").mkdir()
