@@ -37,6 +37,7 @@ services:
     volumes:
       - redis:/data
       - secrets:/secrets
+    stop_grace_period: 70s
     healthcheck:
       <<: *checks
       test: REDISCLI_AUTH="$$(cat /secrets/redis-password)" redis-cli ping | grep -q PONG

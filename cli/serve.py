@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.service == "redis":
         from ..cluster.service.redis_server import run_redis
 
-        run_redis(arguments.words)
+        return run_redis(arguments.words)
     if arguments.service == "node":
         from ..cluster.service.node import run_node
 

@@ -5,6 +5,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ import psutil
 from ..hardware import available_memory, usable_cores
 from .secrets import redis_password
 
+GRACE_SECONDS = 60
+"""From SIGTERM until an entry point has ended. The containers allow 70."""
 _SAVING_SECONDS = 50
 _LOOK_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
@@ -26,9 +29,7 @@ def run_node(command: Sequence[str], share: float | None) -> int:
 
     Ray then drains the node, and the runs whose learners are here save and move.
     """
-    asked = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: asked.set())
+    asked = hear_stop_signals()
     ray = _start(command, share)
     vital: set[psutil.Process] = set()
     while not asked.wait(_LOOK_SECONDS):
@@ -37,16 +38,25 @@ def run_node(command: Sequence[str], share: float | None) -> int:
         with suppress(psutil.NoSuchProcess):
             vital |= {child for child in ray.children() if child.name() in _VITAL}
         if not all(map(_is_alive, vital)):  # `ray start` would idle on, and never be restarted
-            break
+            ray.kill()
+    deadline = time.monotonic() + GRACE_SECONDS
     drivers = [process for process in _descendants(ray) if _holds_a_run(process)]
     for driver in drivers:
         with suppress(psutil.NoSuchProcess):
             driver.terminate()
-    psutil.wait_procs(drivers, _SAVING_SECONDS if asked.is_set() else 0)
+    psutil.wait_procs(drivers, _SAVING_SECONDS)
     with suppress(psutil.NoSuchProcess):
-        ray.terminate() if asked.is_set() else ray.kill()
-    ray.wait()
-    return 0 if asked.is_set() else 1
+        ray.terminate()
+        if psutil.wait_procs([ray], max(0, deadline - time.monotonic()))[1]:
+            ray.kill()
+    return 0
+
+
+def hear_stop_signals() -> threading.Event:
+    asked = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: asked.set())
+    return asked
 
 
 def _start(command: Sequence[str], share: float | None) -> psutil.Popen:

@@ -1,17 +1,35 @@
 """The entry point of the Redis container. It starts first, so it makes the stack's secrets."""
 
-import os
+import subprocess
+import time
 from collections.abc import Sequence
-from typing import NoReturn
 
+import psutil
+
+from .node import GRACE_SECONDS, hear_stop_signals
 from .secrets import create_secrets, redis_password
 
+_LOOK_SECONDS = 0.25
 
-def run_redis(options: Sequence[str]) -> NoReturn:
-    """Redis reads its password from standard input, so it is on no command line."""
+
+def run_redis(options: Sequence[str]) -> int:
+    """On SIGTERM it outlasts its clients, or Ray's head would die while its runs are saving."""
     create_secrets()
-    reading, writing = os.pipe()
-    os.write(writing, f"requirepass {redis_password()}\n".encode())
-    os.close(writing)
-    os.dup2(reading, 0)
-    os.execvp("redis-server", ["redis-server", "-", *options])
+    asked = hear_stop_signals()
+    command = ["redis-server", "-", *options]  # its password is then on no command line
+    redis = psutil.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    with redis.stdin:
+        redis.stdin.write(f"requirepass {redis_password()}\n".encode())
+    while not asked.wait(_LOOK_SECONDS):
+        if redis.poll() is not None:
+            return 1
+    deadline = time.monotonic() + GRACE_SECONDS
+    while redis.poll() is None and time.monotonic() < deadline and _has_clients(redis):
+        time.sleep(_LOOK_SECONDS)
+    if redis.poll() is None:
+        redis.terminate()
+    return 1 if redis.wait() else 0
+
+
+def _has_clients(redis: psutil.Process) -> bool:
+    return any(each.status == psutil.CONN_ESTABLISHED for each in redis.net_connections("tcp"))

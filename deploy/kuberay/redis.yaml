@@ -20,6 +20,7 @@ spec:
       labels: { app: rollick-redis }
     spec:
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 70
       securityContext: { runAsNonRoot: true, fsGroup: 10001 }
       containers:
         - name: redis

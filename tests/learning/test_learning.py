@@ -57,7 +57,9 @@ def test_it_stops_by_itself_once_solved(rollick, tmp_path, preset, episodes, mar
     ],
 )
 def test_each_algorithm_learns(rollick, algo, target, episodes, mark):
-    rollick("train", target, "--algo", algo, "--actors", 2, "--out", "run").ends_with(0)
+    # Its good policies are brief, and on Ray the machine's load decides which are evaluated.
+    where = ["--local"] * (algo == "actor-critic")
+    rollick("train", target, "--algo", algo, "--actors", 2, *where, "--out", "run").ends_with(0)
     assert mean_return(rollick, episodes) >= mark
 
 

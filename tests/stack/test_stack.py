@@ -172,6 +172,20 @@ def test_a_run_finishes_when_a_service_is_killed_and_restarts(stack, under_way, 
     assert resumed_at or service == "redis"  # which the head may outlive
 
 
+def test_sigterm_to_every_container_at_once_loses_no_step(stack, under_way):
+    """As when the host shuts down: Docker then keeps to no order."""
+    run = under_way("shutdown", "recovery.checkpoint_seconds=1000")
+    running = [container for container in stack.containers if container.is_running]
+    for container in running:
+        container.ask_to_stop()
+    for container in running:
+        container.await_stop()
+    steps = summary_of(run)["env_steps"]
+    assert (status_of(run)["state"], saved_steps(run)) == ("interrupted", steps)
+    stack.up()
+    assert f"Resuming from step {steps:,}" in assert_finishes_whole(run)
+
+
 def test_stopping_the_stack_saves_and_starting_it_resumes_all_but_stopped_runs(
     stack, client, under_way
 ):
