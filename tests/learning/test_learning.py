@@ -58,7 +58,7 @@ def test_it_stops_by_itself_once_solved(rollick, tmp_path, preset, episodes, mar
 )
 def test_each_algorithm_learns(rollick, algo, target, episodes, mark):
     # Its good policies are brief, and on Ray the machine's load decides which are evaluated.
-    where = ["--local"] * (algo == "actor-critic")
+    where = ["--local", "eval.share=100"] * (algo == "actor-critic")
     rollick("train", target, "--algo", algo, "--actors", 2, *where, "--out", "run").ends_with(0)
     assert mean_return(rollick, episodes) >= mark
 
