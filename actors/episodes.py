@@ -1,6 +1,7 @@
 """Plays whole episodes, several at once."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,8 +32,16 @@ class EpisodePlayer:
     """
 
     def __init__(
-        self, make_env: Callable[[], EnvBatch], epsilon: float, cap: int, record: bool = False
+        self,
+        make_env: Callable[[], EnvBatch],
+        epsilon: float,
+        cap: int,
+        record: bool = False,
+        threads: int = 1,
     ) -> None:
+        """More `threads` are only for environments that work outside Python's lock."""
+        self._pool = ThreadPoolExecutor(threads, "episodes")
+        self._map = self._pool.map if threads > 1 else map
         self._make_env, self._epsilon, self._cap, self._record = make_env, epsilon, cap, record
         self._envs: list[EnvBatch] = []
 
@@ -57,14 +66,17 @@ class EpisodePlayer:
             yield episodes
 
     def close(self) -> None:
+        self._pool.shutdown()
         for env in self._envs:
             env.close()
 
     def _advance(self, policy: Policy, playing: list[Episode], rng: np.random.Generator) -> None:
         observation = concatenate([episode.observation for episode in playing])
         actions, _ = policy.act(observation, self._epsilon, rng)
-        for episode, action in zip(playing, actions[:, None], strict=True):
-            step = episode.env.step(action)
+        steps = self._map(
+            lambda episode, action: episode.env.step(action), playing, actions[:, None]
+        )
+        for episode, action, step in zip(playing, actions[:, None], steps, strict=True):
             if self._record:
                 episode.steps.append((action, step))
             episode.observation = step.observation

@@ -18,9 +18,12 @@ class Evaluator:
         make_env: Callable[[], EnvBatch],
         policy: Policy,
         illustrate: Callable[[Policy], dict[str, bytes]] | None = None,
+        threads: int = 1,
     ) -> None:
         self._epsilon, self._policy, self._illustrate = config.epsilon, policy, illustrate
-        self._player = EpisodePlayer(make_env, config.epsilon, config.max_episode_steps)
+        self._player = EpisodePlayer(
+            make_env, config.epsilon, config.max_episode_steps, threads=threads
+        )
         self._work: Iterator[bool] = iter(())
         self._score: Score | None = None
         self.tally = Tally()

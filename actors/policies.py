@@ -1,20 +1,22 @@
 """How each family of algorithms turns a snapshot into actions."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from ..core.algorithms import DEEP_Q, TABULAR
 from ..core.config import Config, NetworkConfig, TableConfig
-from ..core.networks import Network
 from ..core.tables import StateIndex
 from ..core.types import MASK, Array, Arrays, EnvSpec, Snapshot
+from .inference import CPU, Inference
 
 
-def make_policy(config: Config, spec: EnvSpec, training: bool) -> "OwnPolicy":
+def make_policy(
+    config: Config, spec: EnvSpec, training: bool, device: torch.device = CPU
+) -> "OwnPolicy":
     if config.family is DEEP_Q:
-        return QPolicy(spec, config.network)
+        return QPolicy(spec, config.network, device)
     if config.family is TABULAR:
         return TablePolicy(spec, config.table, break_ties=training)
     return SoftmaxPolicy(spec, config.network, sample=training)
@@ -37,14 +39,13 @@ def epsilon_greedy(
 class QPolicy:
     """Acts with the online weights, and values states with the target weights."""
 
-    def __init__(self, spec: EnvSpec, config: NetworkConfig) -> None:
-        self._spec, self._config = spec, config
-        self._online = _frozen_network(spec, config)
-        self._target_weights: Arrays | None = None  # loaded on first use: evaluation has none
+    def __init__(self, spec: EnvSpec, config: NetworkConfig, device: torch.device = CPU) -> None:
+        self._make_network = partial(Inference, spec, config, device)
+        self._online = self._make_network()
 
     def load(self, snapshot: Snapshot) -> None:
         self._online.load(snapshot.online)
-        self._target_weights = snapshot.target
+        self._target_weights = snapshot.target  # loaded on first use: evaluation has none
 
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
@@ -52,17 +53,15 @@ class QPolicy:
         return epsilon_greedy(self.preferences(observation), epsilon, rng)
 
     def preferences(self, observation: Arrays) -> Array:
-        return _outputs(self._online, observation)
+        return _masked(self._online(observation), observation)
 
     def value(self, observation: Arrays) -> Array:
-        if self._target_weights is not None:
-            self._target.load(self._target_weights)
-            self._target_weights = None
-        return np.asarray(_outputs(self._target, observation).max(1))
+        self._target.load(self._target_weights)
+        return np.asarray(_masked(self._target(observation), observation).max(1))
 
     @cached_property
-    def _target(self) -> Network:
-        return _frozen_network(self._spec, self._config)
+    def _target(self) -> Inference:
+        return self._make_network()
 
 
 class TablePolicy:
@@ -88,7 +87,7 @@ class SoftmaxPolicy:
     """Samples its actions in training, and is scored on its likeliest ones. It has no values."""
 
     def __init__(self, spec: EnvSpec, config: NetworkConfig, sample: bool) -> None:
-        self._network, self._sample = _frozen_network(spec, config), sample
+        self._network, self._sample = Inference(spec, config), sample
 
     def load(self, snapshot: Snapshot) -> None:
         self._network.load(snapshot.online)
@@ -104,20 +103,10 @@ class SoftmaxPolicy:
         return actions, np.full(len(actions), np.nan)
 
     def preferences(self, observation: Arrays) -> Array:
-        return _outputs(self._network, observation)
+        return _masked(self._network(observation), observation)
 
 
 OwnPolicy = QPolicy | TablePolicy | SoftmaxPolicy
-
-
-def _frozen_network(spec: EnvSpec, config: NetworkConfig) -> Network:
-    return Network(spec, config, torch.device("cpu")).frozen()
-
-
-@torch.inference_mode()
-def _outputs(network: Network, observation: Arrays) -> Array:
-    inputs = network.inputs({name: torch.from_numpy(array) for name, array in observation.items()})
-    return _masked(np.asarray(network(inputs)), observation)
 
 
 def _masked(preferences: Array, observation: Arrays) -> Array:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ..actors.policies import SoftmaxPolicy
 from ..core.config import Config
@@ -12,23 +11,24 @@ from ..core.errors import RefusedError
 from ..core.presets import is_atari
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.types import Array
+from ..envs.atari import AtariSpaces
 from ..envs.probing import adapter_for, probe
-from ..envs.spaces import SpaceAdapter
 from .scoring import load_player
 
 
 class Agent:
     def __init__(self, run: RunFolder, name: PolicyName, config: Config | None = None) -> None:
         self.config = config = config or run.config()
-        self._policy = load_player(run, name, config)
+        self.spec = spec = probe(config.env)
+        self._policy = load_player(run, name, config, spec)
         self.has_values = not isinstance(self._policy, SoftmaxPolicy)
-        self.spaces = _atari_spaces(config) if is_atari(config.env.id) else adapter_for(config.env)
+        env = config.env
+        self.spaces = AtariSpaces(env, spec.actions) if is_atari(env.id) else adapter_for(env)
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """The best allowed action. `info` is needed only where it holds the action mask."""
-        return self.spaces.actions.of(self.preferences(observation, info).argmax(0, keepdims=True))[
-            0
-        ]
+        best = self.preferences(observation, info).argmax(0, keepdims=True)
+        return self.spaces.actions.of(best)[0]
 
     def q_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
         """For each action, in the environment's units of reward. A forbidden one has -inf."""
@@ -42,11 +42,3 @@ class Agent:
             raise RefusedError("this policy obeys info['action_mask'], so pass `info` too")
         batch = self.spaces.batch([self.spaces.row(observation, info or {})])
         return np.asarray(self._policy.preferences(batch)[0])
-
-
-def _atari_spaces(config: Config) -> SpaceAdapter:
-    spec = probe(config.env)
-    ((name, field),) = spec.fields.items()
-    screens = spaces.Box(0, 255, (field.stack or 1, *field.shape), np.uint8)
-    plain = config.env.model_copy(update={"flatten": False})
-    return SpaceAdapter(screens, spaces.Discrete(spec.actions), plain, name)

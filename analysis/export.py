@@ -20,11 +20,10 @@ from ..core.presets import is_atari
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.types import Array, Arrays
 from ..core.version import VERSION
-from ..envs.atari import PREPROCESSING, AtariBatch
+from ..envs.atari import FULL_SIZE, PREPROCESSING, AtariBatch
 from ..envs.leaves import assemble, leaves
 from ..envs.making import make_env
 from ..envs.muffling import Muffling
-from ..envs.probing import probe
 from ..envs.spaces import MASK_KEY
 from .agent import Agent
 from .portable import Portable
@@ -41,7 +40,7 @@ def export(run: RunFolder, name: PolicyName, to: Path) -> None:
     config = run.config().changed("network", precision="fp32")
     agent = Agent(run, name, config)
     moments = _play(agent)
-    model = Portable(agent, probe(config.env), run.load_policy(name).online)
+    model = Portable(agent, agent.spec, run.load_policy(name).online)
     example = _batch(agent, moments[:2])
     dynamic = pytree.tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, example)
     write = _write_onnx if to.suffix.lower() == ".onnx" else _write_program
@@ -109,7 +108,7 @@ def _metadata(agent: Agent) -> dict[str, str]:
 def _play(agent: Agent) -> list[Moment]:
     config, moments = agent.config.env, list[Moment]()
     if is_atari(config.id):
-        with closing(AtariBatch(config, 1)) as game:
+        with closing(AtariBatch(config.model_copy(update={"screen_size": FULL_SIZE}), 1)) as game:
             screens = game.reset(np.zeros(1, int))["screen"]
             while len(moments) < CHECKED_OBSERVATIONS:
                 moments.append((screens[0], {}))

@@ -13,15 +13,18 @@ from ..core.errors import RefusedError
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
+from ..core.types import EnvSpec
 from ..envs.factory import make_envs
 from ..envs.probing import probe
 
 
-def load_player(run: RunFolder, name: PolicyName, config: Config | None = None) -> OwnPolicy:
+def load_player(
+    run: RunFolder, name: PolicyName, config: Config | None = None, spec: EnvSpec | None = None
+) -> OwnPolicy:
     config = config or run.config()
     if config.family is RLLIB:
         raise RefusedError(f"{run.path} is RLlib's run; its score is in its summary.json")
-    policy = make_policy(config, probe(config.env), training=False)
+    policy = make_policy(config, spec or probe(config.env), training=False)
     try:
         policy.load(run.load_policy(name))
     except RuntimeError as error:

@@ -10,12 +10,12 @@ from ..core.metrics import Tally
 from ..core.scores import Score, Trial
 from ..core.types import EnvSpec, ReplayStatus, Segment, Snapshot
 from ..learner.device import choose_device
-from ..replay.factory import make_store
 from . import parts
 from .allocator import reuse_freed_memory
 from .hardware import available_memory, usable_cores
 from .planning import Hardware, Plan, make_plan
-from .wiring import NO_LIFELINE, Capture, Lifeline, Report
+from .threaded import ThreadedWiring
+from .wiring import NO_LIFELINE, Capture, Lifeline, Report, Wiring
 
 _EVALUATION_SLICE_SECONDS = 0.25
 
@@ -27,25 +27,16 @@ def local_plan(request: Request, spec: EnvSpec, started: float) -> Plan:
 
 
 @contextmanager
-def local_wiring(request: Request, spec: EnvSpec, started: float) -> Iterator["LocalWiring"]:
+def local_wiring(request: Request, spec: EnvSpec, started: float) -> Iterator[Wiring]:
     with ExitStack() as cleanup:
-        yield LocalWiring(local_plan(request, spec, started), cleanup)
-
-
-class WeightBoard:
-    """A `WeightSink` and a `WeightSource`."""
-
-    def publish(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-
-    def newest(self) -> Snapshot:
-        return self._snapshot
+        plan = local_plan(request, spec, started)
+        yield (ThreadedWiring if plan.threaded else LocalWiring)(plan, cleanup)
 
 
 class LocalWiring:
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan, self._cleanup = plan, cleanup
-        self._board = WeightBoard()
+        self._board = parts.WeightBoard()
         self._training, self._evaluating = True, False
         self._turn = 0
 
@@ -55,11 +46,7 @@ class LocalWiring:
         saved = checkpoint.state if checkpoint else {}
         self._saved_rollouts = saved.get("rollouts", {})
         reuse_freed_memory()
-        self._replay = make_store(plan.config, plan.spec, plan.budget)
-        if checkpoint:
-            for segment in checkpoint.segments():
-                self._replay.load(segment)
-            self._replay.restore(saved["store"])
+        self._replay = parts.build_store(plan, checkpoint)
         ends = (self._replay, self._board)
         self._learner = own(closing(parts.build_learner(plan, *ends, saved.get("learner"))))
         self._replay.follow(self._board.newest().version)

@@ -1,4 +1,4 @@
-"""Builds the parts that compute with torch. Both wirings use these, and only connect them."""
+"""Builds the parts that compute with torch. Every wiring uses these, and only connects them."""
 
 from functools import partial
 
@@ -6,15 +6,38 @@ import torch
 
 from ..actors.evaluation import Evaluator
 from ..actors.filming import illustrations
+from ..actors.inference import CPU
 from ..actors.policies import make_policy
 from ..actors.rollout import Rollout
+from ..core.checkpoints import Checkpoint
 from ..core.protocols import BatchSource, ExperienceSink, Policy, WeightSink, WeightSource
-from ..core.types import State
+from ..core.types import Snapshot, State
 from ..envs.factory import make_envs
 from ..learner.device import choose_device
 from ..learner.factory import make_algorithm
 from ..learner.loop import Learner
+from ..replay.factory import make_store
+from ..replay.store import Store
 from .planning import Plan
+
+
+class WeightBoard:
+    """A `WeightSink` and a `WeightSource`, within one process."""
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def newest(self) -> Snapshot:
+        return self._snapshot
+
+
+def build_store(plan: Plan, checkpoint: Checkpoint | None) -> Store:
+    store = make_store(plan.config, plan.spec, plan.budget)
+    if checkpoint:
+        for segment in checkpoint.segments():
+            store.load(segment)
+        store.restore(checkpoint.state["store"])
+    return store
 
 
 def build_rollout(
@@ -24,10 +47,11 @@ def build_rollout(
     weights: WeightSource,
     state: State | None,
     threads: int = 1,
+    device: torch.device = CPU,
 ) -> Rollout:
     config, spec = plan.config, plan.spec
     make = partial(make_envs, config.env, threads=threads)
-    policy = make_policy(config, spec, training=True)
+    policy = make_policy(config, spec, training=True, device=device)
     rollout = Rollout(config, spec, index, make, policy, sink, weights)
     if state:
         rollout.restore(state)
@@ -39,17 +63,20 @@ def build_learner(
 ) -> Learner:
     config, threads = plan.config, plan.learner_threads
     device = choose_device(config.learner.device)
-    look_ahead = threads > 1 and config.family.uses_replay
-    torch.set_num_threads((threads + 1) // 2 if look_ahead else threads)  # each half has its own
+    halves = threads > 1 and config.family.uses_replay
+    torch.set_num_threads((threads + 1) // 2 if halves else threads)  # each half has its own
     algorithm = make_algorithm(config, plan.spec, device)
-    learner = Learner(config, algorithm, device, source, weights, look_ahead)
+    overlap = {"look_ahead": halves} if device == CPU else {"read_late": True}
+    learner = Learner(config, algorithm, device, source, weights, **overlap)
     if state:
         learner.restore(state)
     return learner
 
 
-def build_evaluator(plan: Plan, policy: Policy | None = None) -> Evaluator:
+def build_evaluator(
+    plan: Plan, policy: Policy | None = None, threads: int = 1, device: torch.device = CPU
+) -> Evaluator:
     config = plan.config
-    policy = policy or make_policy(config, plan.spec, training=False)
+    policy = policy or make_policy(config, plan.spec, training=False, device=device)
     make_env = partial(make_envs, config.env, 1)
-    return Evaluator(config.eval, make_env, policy, partial(illustrations, config))
+    return Evaluator(config.eval, make_env, policy, partial(illustrations, config), threads)

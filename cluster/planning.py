@@ -8,7 +8,8 @@ from ..core.budget import Budget
 from ..core.config import Config
 from ..core.errors import RefusedError, ShortageError
 from ..core.lending import pack_lent
-from ..core.loading import Request
+from ..core.loading import Request, restore_config, settings_of
+from ..core.presets import gpu_settings, is_atari
 from ..core.types import EnvSpec
 from ..replay.sizing import largest_capacity, replay_bytes
 
@@ -17,6 +18,7 @@ _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
 _RAY_BYTES = GIB
 _MOST_THREADS = 16  # more do not speed up batches of this size
 _MOST_WORKERS_PER_CORE = 5
+_THREADED_ACTORS = 4  # enough that some emulate while others wait for their actions
 _FEWEST_ENVS_PER_ACTOR = 8  # below this, inference is mostly overhead
 
 
@@ -50,13 +52,18 @@ class Plan:
     """As in the request."""
     lent: bytes
     """The caller's code that another process could not import."""
+    threaded: bool = False
+    """Whether, in one process, the parts work at once and not in turns."""
 
 
 def make_plan(
     request: Request, spec: EnvSpec, started: float, hardware: Hardware, on_ray: bool
 ) -> Plan:
-    config, notices = request.config, []
-    actors = config.actors.count or (_actors_for(config, hardware) if on_ray else 1)
+    config, notices = _scaled(request, hardware), []
+    emulates = is_atari(config.env.id) and config.family.uses_replay
+    threaded = hardware.gpu and emulates and not on_ray
+    fitted = _actors_for(config, hardware) if on_ray else _THREADED_ACTORS if threaded else 1
+    actors = config.actors.count or fitted
     most = hardware.cores * _MOST_WORKERS_PER_CORE - hardware.node_cores
     if on_ray and actors > most and "actors.count" not in request.chosen:
         notices.append(f"{actors} actors do not fit on {hardware.cores} CPUs.")
@@ -79,7 +86,20 @@ def make_plan(
         )
     budget = request.budget or Budget(config.steps, config.minutes, started)
     lent = pack_lent() if on_ray else b""
-    return Plan(config, spec, budget, threads, cpu_share, tuple(notices), request.chosen, lent)
+    return Plan(
+        config, spec, budget, threads, cpu_share, tuple(notices), request.chosen, lent, threaded
+    )
+
+
+def _scaled(request: Request, hardware: Hardware) -> Config:
+    """A run that is carried on keeps its sizes, whatever it moves to."""
+    config = request.config
+    if not (hardware.gpu and request.is_new):
+        return config
+    larger = gpu_settings(config.env.id, config.algo, hardware.cores)
+    kept = request.chosen | (set() if config.network.convolutions else {"network.convolutions"})
+    unchosen = {key: value for key, value in larger.items() if key not in kept}
+    return restore_config(settings_of(config) | unchosen) if unchosen else config
 
 
 def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:

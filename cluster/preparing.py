@@ -4,12 +4,15 @@ from pathlib import Path
 
 from ..core.algorithms import TABULAR
 from ..core.config import Config
+from ..core.errors import RefusedError
 from ..core.fitting import Traits
 from ..core.loading import Request, make_request
+from ..core.pictures import check_convolutions
+from ..core.presets import is_atari
 from ..core.references import with_files_moved
 from ..core.tables import StateIndex
 from ..core.types import EnvSpec
-from ..envs.atari import canonical_id
+from ..envs.atari import FULL_SIZE, canonical_id
 from ..envs.probing import refusing, try_out
 from .service.places import current_job
 
@@ -32,7 +35,11 @@ def checked_spec(config: Config) -> EnvSpec:
 
 def _checked_traits(config: Config) -> Traits:
     """Refuses an environment that cannot be made, or that the algorithm cannot learn."""
+    if config.env.screen_size != FULL_SIZE and not is_atari(config.env.id):
+        raise RefusedError("env.screen_size is for Atari; use the wrapper ResizeObservation")
     traits = try_out(config.env)
+    if config.network.convolutions and not config.network.encoder:
+        check_convolutions(config.network.convolutions, traits.spec)
     if config.family is TABULAR:
         StateIndex(traits.spec, config.table)
     elif reference := config.network.encoder:

@@ -9,12 +9,13 @@ from ..core.errors import RefusedError
 from ..core.lending import NO_IMPORT_PATH
 from ..core.loading import Request, check_read, restore_config, settings_of
 from ..core.presets import Settings
-from ..core.run_folder import FORMAT_1_SETTINGS, RunFolder
+from ..core.run_folder import ADDED_SETTINGS, RunFolder
 from ..core.types import EnvSpec, State
 
 _BUDGET = ("steps", "minutes")
-_NETWORK = [f"network.{name}" for name in ("hidden", "dueling", "layer_norm", "scaling", "encoder")]
-_FIXED = ("algo", "seed", "env.id", "env.flatten", "env.action_masks", "table.bins", *_NETWORK)
+_ENV = ("env.id", "env.flatten", "env.action_masks", "env.screen_size")
+_LAYERS = ("hidden", "convolutions", "dueling", "layer_norm", "scaling", "encoder")
+_FIXED = ("algo", "seed", "table.bins", *_ENV, *(f"network.{name}" for name in _LAYERS))
 _IN_THE_REPLAY = ("gamma", "actors.clip_rewards", "actors.cut_at_life_loss")
 
 
@@ -65,7 +66,7 @@ def check_same_spaces(config: Config, spec: EnvSpec, checkpoint: Checkpoint) -> 
 
 
 def _check_unchanged(config: Config, trained_with: Settings) -> None:
-    now, trained_with = settings_of(config), FORMAT_1_SETTINGS | trained_with
+    now, trained_with = settings_of(config), ADDED_SETTINGS | trained_with
     for settings in (now, trained_with):  # code may move, as from a script into a file
         settings["network.encoder"] = bool(settings.get("network.encoder"))
     source, _, name = trained_with["env.id"].rpartition(":")

@@ -12,7 +12,7 @@ from ..core.algorithms import FAMILIES
 from ..core.errors import RefusedError
 from ..core.loading import Request, make_request, read_target, settings_of, suggest
 from ..core.presets import Settings, is_atari
-from ..core.run_folder import FORMAT_1_SETTINGS, RunFolder
+from ..core.run_folder import ADDED_SETTINGS, RunFolder
 
 MOST_RUNS = 10_000
 
@@ -79,7 +79,7 @@ def _check(algos: list[str], overrides: Settings, swept: dict[str, list[Any]], s
 def _folder_name(request: Request) -> str:
     """Other settings give another folder, so a finished run is never taken for a different one."""
     settings = settings_of(request.config) | {"seed": None}
-    for key in FORMAT_1_SETTINGS.keys() - request.chosen:  # a sweep of format 1 keeps its folders
+    for key in ADDED_SETTINGS.keys() - request.chosen:  # an older sweep keeps its folders
         settings.pop(key, None)
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     return f"{request.config.algo}-{digest[:10]}"

@@ -30,6 +30,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_lower_case)
+Convolution = tuple[Annotated[Count, Field(le=1_024)], Count, Count]
 
 
 class Section(BaseModel):
@@ -49,11 +50,15 @@ class EnvConfig(Section):
     """Whether to obey an `action_mask` in the observation or `info`. Unset: if there is one."""
     flatten: bool = False
     """Whether the whole observation is read as one vector, pictures too."""
+    screen_size: Literal[84, 42] = 84
+    """Atari only: the side of the screen that is stored and learnt. 42 averages each 2x2 pixels."""
 
 
 class NetworkConfig(Section):
     hidden: tuple[Annotated[Count, Field(le=16_384)], ...] = Field(default=(128, 128), min_length=1)
     """Widths of the dense layers. Pictures pass through convolutions first."""
+    convolutions: Annotated[tuple[Convolution, ...], Field(min_length=1)] | None = None
+    """For pictures: [channels, kernel, stride] of each layer. Unset: fitted to their size."""
     encoder: str | None = None
     """Your own `torch.nn.Module`, as `file.py:Name`, to come before the dense layers."""
     scaling: bool = True

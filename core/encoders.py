@@ -6,11 +6,14 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
+from .config import NetworkConfig
+from .pictures import pooling
 from .types import Field
 
 _LEAST_DEVIATION = 4.0  # in grey levels: a screen that hardly moves at first may do so later
 _LEAST_DEVIATION_SHARE = 1 / 64  # the same, of the range of a picture that has other units
-_FEWEST_PIXELS, _MOST_PIXELS = 36, 128  # on a side, for the 2015 convolutions
+_FEWEST_PIXELS = 36  # on a side, for the 2015 convolutions
+_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MOST_CELLS = 64  # that the convolutions for small pictures leave
 _MOST_CATEGORIES, _DIGIT = 2_048, 64
 
@@ -24,15 +27,15 @@ class PictureEncoder(nn.Module):
     background: Tensor
     gain: Tensor
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, config: NetworkConfig) -> None:
         super().__init__()
         self._stacked = bool(field.stack)
         channels, *sides = shape = (field.stack, *field.shape) if field.stack else field.shape
-        self._pooling = [math.ceil(side / _MOST_PIXELS) for side in sides]
+        self._pooling = [pooling(side) for side in sides]
         self.register_buffer("background", torch.zeros(1, *shape))
         self.register_buffer("gain", torch.tensor(1 / 256 if field.dtype == "uint8" else 1.0))
         pooled = [side // factor for side, factor in zip(sides, self._pooling, strict=True)]
-        self.first, *others = _convolutions(channels, *pooled)
+        self.first, *others = _convolutions(config, channels, *pooled)
         layers = [layer for other in others for layer in (nn.ReLU(inplace=True), other)]
         self.rest = nn.Sequential(*layers, nn.ReLU(inplace=True))
         with torch.no_grad():
@@ -68,9 +71,17 @@ class PictureEncoder(nn.Module):
         return features.permute(0, 2, 3, 1).flatten(1)  # channels-last, so this copies nothing
 
 
-def _convolutions(channels: int, height: int, width: int) -> list[nn.Conv2d]:
-    if min(height, width) >= _FEWEST_PIXELS:  # Mnih et al. 2015
-        return [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
+def _convolutions(config: NetworkConfig, channels: int, height: int, width: int) -> list[nn.Conv2d]:
+    if config.convolutions is None and min(height, width) < _FEWEST_PIXELS:
+        return _padded_convolutions(channels, height, width)
+    layers = []
+    for outputs, kernel, stride in config.convolutions or _NATURE:
+        layers.append(nn.Conv2d(channels, outputs, kernel, stride))
+        channels = outputs
+    return layers
+
+
+def _padded_convolutions(channels: int, height: int, width: int) -> list[nn.Conv2d]:
     layers = [nn.Conv2d(channels, 16, 3, padding=1)]
     while height * width > _MOST_CELLS:
         layers.append(nn.Conv2d(layers[-1].out_channels, 32, 3, 2, padding=1))
@@ -119,7 +130,9 @@ class IndexEncoder(nn.Identity):
         )
 
 
-def encoder_for(field: Field, digits: bool) -> PictureEncoder | VectorEncoder | IndexEncoder:
+def encoder_for(
+    field: Field, config: NetworkConfig
+) -> PictureEncoder | VectorEncoder | IndexEncoder:
     if field.is_picture:
-        return PictureEncoder(field)
-    return IndexEncoder(field, digits) if field.categories else VectorEncoder(field)
+        return PictureEncoder(field, config)
+    return IndexEncoder(field, config.scaling) if field.categories else VectorEncoder(field)

@@ -17,7 +17,7 @@ from .config import Config, Section
 from .errors import RefusedError
 from .fitting import Traits, fitted_settings
 from .imports import file_of
-from .presets import PRESETS, Settings, defaults_for
+from .presets import FULL_SCREEN, PRESETS, Settings, defaults_for
 from .references import with_files_moved
 from .types import MASK
 
@@ -35,6 +35,7 @@ class Request:
     preset_id: str | None = None
     given: Settings = field(default_factory=dict)
     """With `preset_id`, what a new run was made from, to be made again for its environment."""
+    is_new: bool = False
 
 
 def load_request(target: str, overrides: Settings) -> Request:
@@ -50,9 +51,11 @@ def make_request(
         raise RefusedError("env.id is not set, and no preset is named")
 
     def build(fitted: Settings) -> Config:
-        base = defaults_for(str(env_id), str(chosen.get("algo")).lower(), preset_id, fitted)
+        base = defaults_for(str(env_id), str(chosen.get("algo", "apex")).lower(), preset_id, fitted)
         if chosen.get("minutes") is not None:
             base["steps"] = None
+        if chosen.get("network.encoder") or chosen.get("env.screen_size") == 84:
+            base |= FULL_SCREEN  # a preset's own convolutions are made for its small screen
         return build_config(base | chosen)
 
     config = build({})
@@ -60,7 +63,7 @@ def make_request(
     if traits:
         config = build(fitted_settings(traits, config.steps))
         config = config.changed("env", action_masks=MASK in traits.spec.fields)
-    return Request(name, config, frozenset(chosen), None, preset_id, chosen)
+    return Request(name, config, frozenset(chosen), None, preset_id, chosen, is_new=True)
 
 
 def check_read(config: Config, settings: Iterable[str]) -> None:

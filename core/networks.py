@@ -40,7 +40,7 @@ class Network(nn.Module):
 
         self.own = OwnEncoder(config.encoder, spec.seen) if config.encoder else None
         fields = {} if self.own else spec.seen
-        self._encoder_of = {name: encoder_for(f, config.scaling) for name, f in fields.items()}
+        self._encoder_of = {name: encoder_for(f, config) for name, f in fields.items()}
         self._scale_of = {
             name: InputScale(encoder.width)
             for name, encoder in self._encoder_of.items()
@@ -110,7 +110,7 @@ class Network(nn.Module):
         return self.eval().requires_grad_(False)
 
     def copy_from(self, other: Self) -> None:
-        self.load_state_dict(other.state_dict())
+        torch._foreach_copy_([*self.state_dict().values()], [*other.state_dict().values()])
 
     def weights(self) -> Arrays:
         """A copy on the host, in fp32."""

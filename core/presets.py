@@ -75,6 +75,39 @@ _ENVIRONMENTS: dict[str, tuple[str, Settings]] = {
     ),
 }
 
+# With a quarter of the pixels, a minute holds three times the steps, and each teaches as much.
+_APEX_ON_ATARI: Settings = {
+    "n_step": 3,
+    "env.screen_size": 42,
+    "network.convolutions": [[32, 6, 3], [64, 3, 2]],
+    "network.hidden": [256],
+    "actors.chunk_steps": 512,
+    "exploration.decay_share": 0.08,
+    "replay.capacity": 500_000,
+    "learner.batch_size": 256,
+    "learner.learning_rate": 7e-4,
+    "learner.double": False,
+    "learner.target_period_steps": 4_096,
+    "learner.broadcast_period_steps": 1_024,
+    "learner.prefetch_samples": 1_024,
+    "eval.period_steps": 100_000,
+    "eval.share": 0.04,
+}
+FULL_SCREEN: Settings = {"env.screen_size": 84, "network.convolutions": None}
+_APEX_ON_ATARI_WITH_A_GPU: Settings = {
+    "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
+    "network.hidden": [512],
+    "actors.chunk_steps": 1_024,
+    "replay.capacity": 1_000_000,
+    "replay.samples_per_step": 8,
+    "learner.batch_size": 512,
+    "learner.learning_rate": 5e-4,
+    "learner.target_period_steps": 8_192,
+    "learner.broadcast_period_steps": 4_096,
+    "learner.prefetch_samples": 2_048,
+}
+_ENVS_PER_CORE = 8
+
 _DQN: Settings = {
     "n_step": 1,
     "network.dueling": False,
@@ -151,4 +184,13 @@ def defaults_for(
     known = env_id if like is None or env_id in _ENVIRONMENTS or is_atari(env_id) else like
     kind, own = ("atari", {}) if is_atari(known) else _ENVIRONMENTS.get(known, ("other", {}))
     general, tuned = _ALGORITHMS.get(algo, ({}, {}))
+    if algo == "apex" and is_atari(env_id):
+        own = _APEX_ON_ATARI
     return {"env.id": env_id} | _KINDS.get(kind, fitted or {}) | own | general | tuned.get(kind, {})
+
+
+def gpu_settings(env_id: str, algo: str, cores: int) -> Settings:
+    """What changes when the learner has a GPU, and the emulator all the cores."""
+    if algo != "apex" or not is_atari(env_id):
+        return {}
+    return _APEX_ON_ATARI_WITH_A_GPU | {"actors.envs": max(32, _ENVS_PER_CORE * cores)}

@@ -26,17 +26,21 @@ from .references import found_near, with_files_moved
 from .types import Snapshot
 from .version import VERSION
 
-FORMAT = 2
+FORMAT = 3
 
-FORMAT_1_SETTINGS: Settings = {
+ADDED_SETTINGS: Settings = {
+    # In format 2
     "env.wrappers": [],
     "env.action_masks": False,
     "env.flatten": True,
     "network.encoder": None,
     "network.scaling": False,
     "eval.least_steps": 0,
+    # In format 3
+    "env.screen_size": 84,
+    "network.convolutions": None,
 }
-"""Format 2 added these. A run without them was trained as if it had these values."""
+"""A run without them was trained as if it had these values."""
 
 _MOST_STAGES = 8
 _LONGEST_NAME_BYTES = 255
@@ -151,7 +155,7 @@ class RunFolder:
 
     def config(self) -> Config:
         """If the user's code has moved, as to another machine, it is sought where they are now."""
-        settings = FORMAT_1_SETTINGS | read_settings(self.path / "config.yaml")
+        settings = ADDED_SETTINGS | read_settings(self.path / "config.yaml")
         return restore_config(with_files_moved(settings, partial(found_near, Path.cwd())))
 
     def write_config(self, config: Config) -> None:

@@ -1,5 +1,6 @@
 """Atari games on ale-py's native vector environment, under the protocol in docs/scores.md."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ale_py
@@ -12,6 +13,7 @@ from ..core.config import EnvConfig
 from ..core.errors import RefusedError
 from ..core.presets import is_atari
 from ..core.types import Array, Arrays, EnvSpec, EnvStep, Field
+from .spaces import NUMPY, Library, SpaceAdapter
 
 PREPROCESSING = (
     "obs is uint8 [batch, 4, 84, 84]: the last four steps' screens, oldest first, with zeros "
@@ -19,6 +21,7 @@ PREPROCESSING = (
     "of the last two, in ALE's grey, resized to 84x84. Actions index the minimal action set. "
     "ale_py.vector_env.AtariVectorEnv gives just this by default."
 )
+FULL_SIZE = 84
 _STICKINESS = "repeat_action_probability"
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -63,34 +66,58 @@ def open_games(config: EnvConfig, count: int, threads: int, **screen: Any) -> At
     )
 
 
+def shrunk(screens: Any, size: int, library: Library = NUMPY) -> Any:
+    """Whole numbers throughout, so that an exported model sees just what training saw."""
+    if size == FULL_SIZE:
+        return screens
+    rows = library.cast(screens[..., ::2, :], "int32") + screens[..., 1::2, :]
+    return library.cast((rows[..., ::2] + rows[..., 1::2] + 2) // 4, "uint8")
+
+
+class AtariSpaces(SpaceAdapter):
+    """Takes the protocol's screens, whatever size the network reads."""
+
+    def __init__(self, config: EnvConfig, actions: int) -> None:
+        screens = gymnasium.spaces.Box(0, 255, (4, FULL_SIZE, FULL_SIZE), np.uint8)
+        plain = config.model_copy(update={"flatten": False})
+        super().__init__(screens, gymnasium.spaces.Discrete(actions), plain, "screen")
+        self._size = config.screen_size
+
+    def arrange(self, parts: Sequence[Any], library: Library) -> dict[str, Any]:
+        return {"screen": shrunk(super().arrange(parts, library)["screen"], self._size, library)}
+
+
 class AtariBatch:
     def __init__(self, config: EnvConfig, count: int, threads: int = 1) -> None:
         self._games = open_games(config, count, threads)
         actions = len(self._games.ale.get_action_set())
-        self.spec = EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, actions)
+        self._size = size = config.screen_size
+        self.spec = EnvSpec({"screen": Field((size, size), "uint8", stack=4)}, actions)
         self._lives: Array = np.zeros(count, int)
         self.frames_played: Array = np.zeros(count, int)
         """Emulator frames so far in each current game."""
 
     def reset(self, seeds: Array) -> Arrays:
-        screens: Array
         screens, info = self._games.reset(seed=seeds)
+        self._stacks: Array = shrunk(screens, self._size)
         self._lives, self.frames_played = info["lives"], info["episode_frame_number"]
-        return {"screen": screens}
+        return {"screen": self._stacks}
 
     def step(self, actions: Array) -> EnvStep:
         with Activity("the emulator's step"):
             screens, reward, terminated, truncated, info = self._games.step(actions)
         ended = terminated | truncated
-        reached = screens
+        newest = shrunk(screens[:, -1:], self._size)
+        self._stacks = reached = np.concatenate([self._stacks[:, 1:], newest], 1)
         if ended.any():
-            reached = screens.copy()
-            reached[ended] = info["final_obs"][ended]  # its other rows hold nothing
+            self._stacks = reached.copy()
+            self._stacks[ended] = shrunk(screens[ended], self._size)
+            reached[ended] = shrunk(info["final_obs"][ended], self._size)  # no other row is valid
         life_lost = (info["lives"] < self._lives) & ~ended
         self._lives, self.frames_played = info["lives"], info["episode_frame_number"]
         return EnvStep(
             reached={"screen": reached},
-            observation={"screen": screens},
+            observation={"screen": self._stacks},
             reward=reward.astype(float),
             terminated=terminated,
             truncated=truncated,

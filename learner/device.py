@@ -1,14 +1,18 @@
-"""Where the learner computes, and how samples get there."""
+"""Where the learner computes, and how data gets there and back without a wait on either side."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from ..core.errors import RefusedError
+from ..core.graphs import side_stream
 from ..core.networks import Tensors
-from ..core.types import Array, Sample
+from ..core.types import Array, Arrays, Sample
+
+_copying_stream = cache(side_stream)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ def to_device(sample: Sample, device: torch.device) -> Transitions:
     def move(array: Array) -> Tensor:
         # DLPack, since from_numpy warns of the read-only arrays that Ray delivers.
         tensor = from_dlpack(array)
-        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+        return tensor if device.type == "cpu" else _upload(tensor, device)
 
     return Transitions(
         ids=move(sample.ids),
@@ -49,3 +53,29 @@ def to_device(sample: Sample, device: torch.device) -> Transitions:
         next_observation={name: move(array) for name, array in sample.next_observation.items()},
         weight=move(sample.weight),
     )
+
+
+def _upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Beside the updates that are already queued, and ahead of those that come next."""
+    computing, copying = torch.cuda.current_stream(), _copying_stream()
+    with torch.cuda.stream(copying):
+        uploaded = tensor.pin_memory().to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    uploaded.record_stream(computing)
+    return uploaded
+
+
+class Download:
+    """Tensors on their way to the host."""
+
+    def __init__(self, tensors: Tensors, device: torch.device) -> None:
+        self._copies = {name: x.to("cpu", non_blocking=True) for name, x in tensors.items()}
+        self._arrival = torch.cuda.Event(blocking=True) if device.type == "cuda" else None
+        if self._arrival:
+            self._arrival.record()
+
+    def arrays(self) -> Arrays:
+        """Waits for these alone, and not for any work that was queued since."""
+        if self._arrival:
+            self._arrival.synchronize()
+        return {name: copy.numpy().copy() for name, copy in self._copies.items()}

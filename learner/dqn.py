@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.config import Config
+from ..core.graphs import graphed
 from ..core.networks import Network
 from ..core.targets import chosen, masked, munchausen_bonus, q_target, weighted_huber
 from ..core.types import MASK, EnvSpec, Snapshot, State
@@ -40,6 +41,9 @@ class DQN(Algorithm):
         # Double Q reads a copy of the online network, which updates cannot change under it.
         self._selector = copy.deepcopy(self._target) if config.learner.double else None
         self._optimizer = Optimizer(self.online, config.learner)
+        self._rate = torch.zeros((), device=device)  # a graph would keep a number for good
+        # A user's encoder may branch on its inputs, which a graph cannot.
+        self._descend = self._step if config.network.encoder else graphed(self._step, device)
         self._synced_at = 0.0  # in updates: when the last sync fell due
 
     def calibrate(self, transitions: Transitions) -> None:
@@ -76,6 +80,12 @@ class DQN(Algorithm):
         return batches
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
+        self._rate.fill_(learning_rate)
+        update = self._descend(batch)
+        self.updates += 1
+        return update
+
+    def _step(self, batch: Batch) -> Update:
         q_all, target = self.online(batch.inputs), batch.target
         if self._munchausen:  # from the online network, whose values are already at hand
             choices = masked(q_all.detach(), batch.allowed)
@@ -83,8 +93,7 @@ class DQN(Algorithm):
             target = target + self._munchausen * bonus
         q, scaled = chosen(q_all, batch.action), self.online.in_own_units
         loss = weighted_huber(scaled(q), scaled(target), batch.weight)
-        norm = self._optimizer.step(loss, learning_rate)
-        self.updates += 1
+        norm = self._optimizer.step(loss, self._rate)
 
         q, loss = q.detach(), loss.detach()
         error = (target - q).abs()

@@ -3,6 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ..core.activity import Activity
@@ -12,7 +13,7 @@ from ..core.metrics import Tally
 from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Array, Sample, Snapshot, State
 from .algorithm import Algorithm
-from .device import Transitions, to_device
+from .device import Download, Transitions, to_device
 from .optimizer import learning_rate
 
 
@@ -22,10 +23,16 @@ class _Lesson(NamedTuple):
     batches: list[Any]
 
 
+class _Results(NamedTuple):
+    ids: Array
+    download: Download
+
+
 class Learner:
     """With `look_ahead`, a second thread prepares the next sample while this one is learnt.
 
     That shares two cores out far better than splitting each small operation between them.
+    With `read_late`, a sample's results are read once the next is queued, so a GPU never runs dry.
     """
 
     def __init__(
@@ -36,6 +43,7 @@ class Learner:
         source: BatchSource,
         weights: WeightSink,
         look_ahead: bool = False,
+        read_late: bool = False,
     ) -> None:
         self._config, self._algorithm, self._device = config.learner, algorithm, device
         self._broadcast_period = 1.0
@@ -44,8 +52,10 @@ class Learner:
         self._source, self._weights = source, weights
         self._helper = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self._upcoming: Future[_Lesson] | None = None
+        self._read_late = read_late
+        self._unread: _Results | None = None
         self._samples = 0
-        self._midway = False
+        self._unfit = False
         self.tally = Tally()
         self._broadcast()
 
@@ -54,6 +64,7 @@ class Learner:
         with self.tally.busy("learner"), Activity("an update"):
             lesson = self._upcoming.result() if self._upcoming else None
             self._upcoming = None
+        in_hand = lesson is not None or self._unread is not None
         sample = self._source.take(patient=lesson is None)
         with self.tally.busy("learner"), Activity("an update"):
             if sample is not None:
@@ -66,15 +77,14 @@ class Learner:
                 else:
                     lesson = self._prepare(sample, transitions)
             if lesson is not None:
-                self._midway = True
                 self._learn(lesson)
-                self._midway = False
-        return sample is not None or lesson is not None
+            else:
+                self._read_results()
+        return in_hand or sample is not None
 
     def finish(self) -> None:
         """Learn what was drawn before the source halted."""
-        if self._midway:
-            raise RuntimeError("an update failed, so the learner's state is not fit to keep")
+        self._check_fit()
         while self.step() or not self._source.halted:
             pass
 
@@ -83,12 +93,14 @@ class Learner:
         return self._algorithm.updates, self._samples
 
     def snapshot(self) -> Snapshot:
+        self._check_fit()
         return self._algorithm.snapshot()
 
     def device_name(self) -> str:
         return str(self._device)
 
     def state(self) -> State:
+        self._check_fit()
         return {"samples": self._samples, "algorithm": self._algorithm.state()}
 
     def restore(self, state: State) -> None:
@@ -106,21 +118,45 @@ class Learner:
         return _Lesson(sample.ids.copy(), sample.progress, batches)  # a view would pin the sample
 
     def _learn(self, lesson: _Lesson) -> None:
-        updates = []
+        self._unfit, updates = True, []
         for batch in lesson.batches:
             rate = learning_rate(self._config, self._algorithm.updates, lesson.progress)
             updates.append(self._algorithm.update(batch, rate))
-        for name in updates[0].figures:
-            total = torch.stack([update.figures[name] for update in updates]).sum()
-            if not total.isfinite():
-                raise NotFiniteError(f"the learner's {name} is NaN or infinite")
-            self.tally.add(f"learner/{name}", total.item(), len(updates))
         self.tally.add("learner/learning_rate", rate)
         self._samples += len(lesson.ids)
+        results = {
+            name: torch.stack([u.figures[name] for u in updates]) for name in updates[0].figures
+        }
         if priorities := [u.priorities for u in updates if u.priorities is not None]:
-            self._source.update_priorities(lesson.ids, torch.cat(priorities).cpu().numpy())
+            results["priorities"] = torch.cat(priorities)
+        download = Download(results, self._device)
+        self._unfit = False
+        self._read_results()
+        self._unread = _Results(lesson.ids, download)
+        if not self._read_late:
+            self._read_results()
         if self._algorithm.updates >= self._next_broadcast:
             self._broadcast()
+
+    def _read_results(self) -> None:
+        if self._unread is None:
+            return
+        (ids, download), self._unread = self._unread, None
+        figures = download.arrays()
+        priorities = figures.pop("priorities", None)
+        for name, values in figures.items():
+            if not np.isfinite(total := values.sum()):
+                self._unfit = True
+                raise NotFiniteError(f"the learner's {name} is NaN or infinite")
+            self.tally.add(f"learner/{name}", total, len(values))
+        if priorities is not None:
+            self._source.update_priorities(ids, priorities)
+
+    def _check_fit(self) -> None:
+        """No weights leave before the results of every update have been read."""
+        if self._unfit:
+            raise RuntimeError("an update failed, so the learner's state is not fit to keep")
+        self._read_results()
 
     def _broadcast(self) -> None:
         self._weights.publish(self.snapshot())

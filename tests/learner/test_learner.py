@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from rollick.cluster.local import WeightBoard
+from rollick.cluster.parts import WeightBoard
 from rollick.core.budget import Budget
 from rollick.core.config import LearnerConfig
 from rollick.core.errors import NotFiniteError

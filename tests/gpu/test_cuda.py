@@ -1,0 +1,85 @@
+"""These need a GPU, and no Ray. benchmarks/gpu.py compares the update with the CPU's."""
+
+import numpy as np
+import pytest
+import torch
+
+from rollick.actors.inference import Inference
+from rollick.cluster.training import resume, train
+from rollick.core.graphs import graphed
+from rollick.core.networks import Network
+from rollick.core.types import EnvSpec, Field, Sample
+from rollick.learner.device import Download, to_device
+from rollick.learner.dqn import DQN
+
+from helpers import config_for, request_for
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+SPEC = EnvSpec({"screen": Field((42, 42), "uint8", stack=4)}, actions=4)
+
+
+def screens(count):
+    rng = np.random.default_rng(count)
+    return {"screen": rng.integers(256, size=(count, 4, 42, 42), dtype=np.uint8)}
+
+
+def test_a_graph_follows_its_inputs_and_does_not_overwrite_earlier_results():
+    calls, factor = [], torch.ones((), device=CUDA)
+    scaled = graphed(lambda x: calls.append(1) or {"y": x * factor}, CUDA)
+    results = []
+    for value in range(6):
+        factor.fill_(value)
+        results.append(scaled(torch.full((2,), float(value), device=CUDA)))
+    assert [result["y"].tolist() for result in results] == [[n * n] * 2 for n in range(6)]
+    assert len(calls) == 3
+
+
+def test_inference_agrees_with_the_cpu_at_any_size_and_after_new_weights():
+    config = config_for("breakout", "network.precision=fp32").network
+    cpu, gpu = (Inference(SPEC, config, device) for device in (CPU, CUDA))
+    for count in (3, 5, 16, 9, 300, 1):
+        weights = Network(SPEC, config, CPU).weights()
+        cpu.load(weights)
+        gpu.load(weights)
+        np.testing.assert_allclose(gpu(screens(count)), cpu(screens(count)), atol=2e-3)
+
+
+def test_nothing_from_the_upload_to_the_download_waits_for_the_gpu():
+    dqn, ones = DQN(config_for("breakout"), SPEC, CUDA), np.ones(1024, np.float32)
+    action = np.zeros(1024, int)
+    sample = Sample(action, screens(1024), action, ones, ones, screens(1024), ones, 0.0)
+
+    def learn():
+        updates = [dqn.update(batch, 1e-4) for batch in dqn.prepare(to_device(sample, CUDA))]
+        return Download({"priorities": torch.cat([u.priorities for u in updates])}, CUDA)
+
+    learn()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        download = learn()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (download.arrays()["priorities"] > 0).sum() == 1024
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("cartpole",),
+        ("cartpole", "algo=actor-critic"),
+        ("cartpole", "algo=reinforce"),
+        ("Taxi-v3",),
+        ("breakout", "actors.envs=8", "replay.warmup_steps=1000", "eval.max_episode_steps=50"),
+    ],
+    ids=" ".join,
+)
+def test_a_run_trains_on_the_gpu_and_carries_on_on_the_cpu(tmp_path, words):
+    request = request_for(*words, "steps=3000", "learner.device=cuda", "eval.clips=0")
+    first = train(request, tmp_path / "run", local=True).summary
+    assert "learner on cuda" in (tmp_path / "run/train.log").read_text()
+    more = {"steps": 4200, "learner.device": "cpu"}
+    second = resume(tmp_path / "run", more, local=True).summary
+    assert 0 < first["updates"] <= second["updates"]
+    assert (first["env_steps"], second["env_steps"]) == (3000, 4200)
