@@ -24,6 +24,7 @@ class Selector:
         self._spent = 0  # evaluation steps since `started_at`
         self._mark: float | None = None
         self._confirming = False
+        self._last: tuple[Snapshot, float] | None = None  # with its mean
         self.started_at = 0
         """The training step at which the last evaluation began."""
         self.best: Snapshot | None = None
@@ -56,10 +57,22 @@ class Selector:
         self._spent += sum(score.lengths)
         if episodes := self._episodes_to_play_next(score):
             return self._next_trial(snapshot, episodes)
-        self.last_judged = snapshot.version
+        self.last_judged, self._last = snapshot.version, (snapshot, score.mean)
         if self.solved or self.best_mean is None or score.mean >= self.best_mean:
             self.best, self.best_mean = snapshot, score.mean
         return None
+
+    def rematch(self) -> Trial | None:
+        """If the last policy lost. The best was picked for a high score, which may be luck."""
+        if self.best is None or self._last is None or self._last[0] is self.best:
+            return None
+        self._trials += 1
+        episodes = self.at_least(self._config.episodes)
+        return Trial(self.best, episodes, self._seed, Purpose.SELECTION, self._trials)
+
+    def record_rematch(self, score: Score) -> None:
+        assert self.best and self._last
+        self.best, self.best_mean = max(self._last, (self.best, score.mean), key=lambda x: x[1])
 
     def state(self) -> State:
         """A trial in progress is not part of it."""

@@ -47,6 +47,7 @@ class Judge:
             self._begin(final, confirm=False)
             while selector.is_judging and (score := self._await_score()):
                 self.record(score)
+            self._hold_a_rematch()
         settings, seed = self._config.eval, self._config.seed
         episodes = selector.at_least(settings.final_episodes)
         trial = Trial(selector.best or final, episodes, seed, Purpose.REPORTING)
@@ -63,6 +64,13 @@ class Judge:
     def restore(self, state: State) -> None:
         self._clips = state["clips"]
         self.selector.restore(state["selector"])
+
+    def _hold_a_rematch(self) -> None:
+        if trial := self.selector.rematch():
+            self._wiring.evaluate(trial)
+            if score := self._await_score():
+                self.selector.record_rematch(score)
+                self._save_best(self.selector.best or trial.snapshot)
 
     def _save_best(self, best: Snapshot) -> None:
         self._run.save_policy("best", best)

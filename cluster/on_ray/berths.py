@@ -17,6 +17,8 @@ _LOOK_SECONDS = 1.0
 class Berth:
     node_id: str
     kind: str
+    distant: bool
+    """Whether the replay is on another node."""
     options: dict[str, Any] = field(compare=False)
 
 
@@ -61,12 +63,17 @@ class Berths:
     def _berth(self, index: int, node: str) -> Berth | None:
         group = self._reservation.group
         if self._wishes and self._stays(granted := _nodes_of(self._wishes[index])[0]):
-            return Berth(granted, "a whole CPU", in_bundle(self._wishes[index], 0, num_cpus=1))
+            return self._on(granted, "a whole CPU", in_bundle(self._wishes[index], 0, num_cpus=1))
         if self._stays(node):
-            return Berth(node, "its own place", in_bundle(group, 1 + index, num_cpus=self._share))
+            return self._on(
+                node, "its own place", in_bundle(group, 1 + index, num_cpus=self._share)
+            )
         if index < self._essential:
-            return Berth(self._home, "the learner's node", in_bundle(group, 0, num_cpus=0))
+            return self._on(self._home, "the learner's node", in_bundle(group, 0, num_cpus=0))
         return None
+
+    def _on(self, node: str, kind: str, options: dict[str, Any]) -> Berth:
+        return Berth(node, kind, node != self._home, options)
 
     def _stays(self, node: str) -> bool:
         return bool(node) and (node == self._home or node not in self._leaving)

@@ -6,6 +6,7 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError
 
 from ...core.types import Array, Chunk, Parcel, Sample, Snapshot
+from .freight import packed
 from .replay_host import Broadcast, Caller, News, Pulse
 
 _PATIENCE_SECONDS = 0.25  # then the answer is "not yet", so that the part can report
@@ -36,9 +37,10 @@ class Link:
 class RolloutLink(Link):
     """An `ExperienceSink` and a `WeightSource`. A chunk travels while the next is played."""
 
-    def __init__(self, caller: Caller, on_policy: bool) -> None:
+    def __init__(self, caller: Caller, on_policy: bool, distant: bool) -> None:
+        """`distant` is whether the replay is on another node."""
         super().__init__(caller)
-        self._on_policy = on_policy
+        self._on_policy, self._distant = on_policy, distant
         self.progress = 0.0
 
     def connect(self, replay: Any) -> None:
@@ -52,7 +54,8 @@ class RolloutLink(Link):
         if not self._answered():
             return False
         played = self._loaded[0] if self._on_policy and self._loaded else None
-        self._answer = self._replay.add.remote(self._caller, experience, played)
+        freight = packed(experience) if self._distant else experience
+        self._answer = self._replay.add.remote(self._caller, freight, played)
         return True
 
     def newest(self) -> Snapshot:

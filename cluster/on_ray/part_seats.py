@@ -118,7 +118,9 @@ class RolloutSeat(PartSeat):
             super()._fill()
 
     def _link(self) -> Link:
-        return RolloutLink(self.caller, on_policy=not self._plan.config.family.uses_replay)
+        assert self._berth
+        on_policy = not self._plan.config.family.uses_replay
+        return RolloutLink(self.caller, on_policy, self._berth.distant)
 
     def _build(self) -> None:
         if self.caller.term:  # the same seeds might lead it to the same fault

@@ -13,6 +13,7 @@ from ...core.types import Array, ReplayStatus, Sample, Snapshot
 from ...replay.factory import make_store
 from ..allocator import reuse_freed_memory
 from ..planning import Plan
+from .freight import unpacked
 
 
 class Caller(NamedTuple):
@@ -55,7 +56,10 @@ class ReplayHost:
 
     def __init__(self) -> None:
         reuse_freed_memory()
-        self._changed = asyncio.Condition()
+        # A change wakes only those whom it concerns, so a chunk costs the same with any number of
+        # actors: one of them waits for the store, and the rest queue at the door.
+        self._changed, self._published = asyncio.Condition(), asyncio.Condition()
+        self._door = asyncio.Lock()
         self._broadcast: Broadcast | None = None
         self._terms: dict[str, int] = {}
         self._pulses: dict[Caller, Pulse] = {}
@@ -69,16 +73,18 @@ class ReplayHost:
 
     async def add(self, caller: Caller, experience: Any, played: Broadcast | None) -> News:
         """Given `played`, as it is on-policy, the answer waits for other weights than those."""
-        async with self._changed:
-            if await self._turn(caller, self._store.wants_experience):
+        async with self._door, self._changed:
+            if await self._turn(caller, self._changed, self._store.wants_experience):
                 with self._owning_faults():
-                    self._store.offer(experience)
+                    self._store.offer(unpacked(experience))
                 self._changed.notify_all()
         return await self.news(caller, played)
 
     async def news(self, caller: Caller, outdated: Broadcast | None) -> News:
-        async with self._changed:
-            await self._turn(caller, lambda: self._broadcast not in (None, outdated))
+        async with self._published:
+            await self._turn(
+                caller, self._published, lambda: self._broadcast not in (None, outdated)
+            )
             return News(self._store.progress, self._broadcast)
 
     async def sample(self, caller: Caller, priorities: list[tuple[Array, Array]]) -> Sample | None:
@@ -87,22 +93,20 @@ class ReplayHost:
             with self._owning_faults():
                 for ids, values in priorities:
                     self._store.update_priorities(ids, values)
-                await self._turn(caller, self._store.batches_ready)
+                await self._turn(caller, self._changed, self._store.batches_ready)
                 self._changed.notify_all()
                 return self._store.take() if self._is_current(caller) else None
 
     async def publish(self, caller: Caller, broadcast: Broadcast, first: bool) -> None:
-        async with self._changed:
-            if self._is_current(caller):
-                if first:
-                    self._store.follow(broadcast.version)
-                self._broadcast = broadcast
-                self._changed.notify_all()
+        if self._is_current(caller):
+            if first:
+                self._store.follow(broadcast.version)
+            self._broadcast = broadcast
+            await self._wake_all()
 
     async def halt(self) -> None:
-        async with self._changed:
-            self._store.halted = True
-            self._changed.notify_all()
+        self._store.halted = True
+        await self._wake_all()
 
     async def pulse(self, caller: Caller, pulse: Pulse) -> None:
         self._pulses[caller] = pulse
@@ -115,13 +119,20 @@ class ReplayHost:
             self._store.status(), self._store.tally.drain(), self._broadcast, pulses
         )
 
-    async def _turn(self, caller: Caller, ready: Callable[[], object]) -> bool:
+    async def _wake_all(self) -> None:
+        for condition in (self._changed, self._published):
+            async with condition:
+                condition.notify_all()
+
+    async def _turn(
+        self, caller: Caller, change: asyncio.Condition, ready: Callable[[], object]
+    ) -> bool:
         """Waits until `ready`. False if the store halts, or the caller is replaced, first."""
 
         def wanted() -> bool:
             return self._is_current(caller) and not self._store.halted
 
-        await self._changed.wait_for(lambda: not wanted() or ready())
+        await change.wait_for(lambda: not wanted() or ready())
         return wanted()
 
     def _is_current(self, caller: Caller) -> bool:

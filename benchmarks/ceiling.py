@@ -1,0 +1,51 @@
+"""The steps a second that these cores would make if nothing but the three big jobs cost time."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+import torch
+
+from rollick.actors.policies import make_policy
+from rollick.cluster.allocator import reuse_freed_memory
+from rollick.core.config import Config
+from rollick.core.types import Sample, select
+from rollick.envs.factory import make_envs
+from rollick.learner.device import to_device
+from rollick.learner.dqn import DQN
+
+
+def seconds_per_step(config: Config, seconds: float) -> dict[str, float]:
+    """Each job alone on one thread, for a third of `seconds`."""
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+    rng, cpu, count = np.random.default_rng(0), torch.device("cpu"), config.actors.envs
+    with closing(make_envs(config.env, count)) as envs:
+        spec, screens = envs.spec, envs.reset(np.arange(count))
+        emulator = _time(lambda: envs.step(rng.integers(spec.actions, size=count)), seconds)
+
+    dqn, policy = DQN(config, spec, cpu), make_policy(config, spec, training=True)
+    policy.load(dqn.snapshot())
+    passes = 2 if config.replay.alpha else 1  # a first priority takes another
+    inference = passes * _time(lambda: policy.act(screens, 0.0, rng), seconds)
+
+    size = config.batches_per_fetch * config.learner.batch_size
+    seen, ones = select(screens, rng.integers(count, size=size)), np.ones(size, np.float32)
+    actions = rng.integers(spec.actions, size=size)
+    sample = to_device(Sample(actions, seen, actions, ones, ones / 2, seen, ones, 0.0), cpu)
+    update = _time(lambda: [dqn.update(batch, 1e-4) for batch in dqn.prepare(sample)], seconds)
+    return {
+        "emulator": emulator / count,
+        "inference": inference / count,
+        "update": update / size * config.replay.samples_per_step,
+    }
+
+
+def _time(job: Callable[[], object], seconds: float) -> float:
+    job()
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds / 3:
+        job()
+        calls += 1
+    return elapsed / calls
