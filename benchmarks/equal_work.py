@@ -35,7 +35,9 @@ class Stopwatch:
 
     def result(self, bytes_per_transition: float) -> Result:
         seconds, steps, updates = (end - start for start, end in zip(*self._marks, strict=True))
-        return Result(steps / seconds, updates * BATCH / steps, bytes_per_transition)
+        # Steps that have run ahead of their updates are not done yet.
+        done = min(steps, updates * STEPS_PER_UPDATE)
+        return Result(done / seconds, updates * BATCH / steps, bytes_per_transition)
 
 
 def request_for(**changes: Any) -> Request:

@@ -41,7 +41,8 @@ class FilmedAtari(AtariBatch):
 
 class FilmedGym(GymBatch):
     def __init__(self, config: EnvConfig) -> None:
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card
+        for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):  # pygame would look for both
+            os.environ.setdefault(driver, "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         super().__init__(config, 1)
         self._camera = self.envs[0] = _Camera(self.envs[0])
