@@ -61,7 +61,7 @@ def make_plan(
 ) -> Plan:
     config, notices = _scaled(request, hardware), []
     emulates = is_atari(config.env.id) and config.family.uses_replay
-    threaded = hardware.gpu and emulates and not on_ray
+    threaded = hardware.gpu and emulates and not on_ray and config.learner.threads != 1
     fitted = _actors_for(config, hardware) if on_ray else _THREADED_ACTORS if threaded else 1
     actors = config.actors.count or fitted
     most = hardware.cores * _MOST_WORKERS_PER_CORE - hardware.node_cores
@@ -92,9 +92,9 @@ def make_plan(
 
 
 def _scaled(request: Request, hardware: Hardware) -> Config:
-    """A run that is carried on keeps its sizes, whatever it moves to."""
+    """A run that is carried on keeps its sizes, and so does one that is held to one thread."""
     config = request.config
-    if not (hardware.gpu and request.is_new):
+    if not (hardware.gpu and request.is_new) or config.learner.threads == 1:
         return config
     larger = gpu_settings(config.env.id, config.algo, hardware.cores)
     kept = request.chosen | (set() if config.network.convolutions else {"network.convolutions"})

@@ -52,7 +52,7 @@ class ThreadedWiring:
         self._counts = self._learner.call(lambda learner: learner.counts)
         store.follow(self._board.newest().version)
 
-        actors, cores = plan.config.actor_count, usable_cores()
+        actors, cores = plan.config.actor_count, plan.config.learner.threads or usable_cores()
         threads = math.ceil(_THREADS_PER_CORE * cores / actors)
         rollout = partial(parts.build_rollout, threads=threads, device=self._device)
         self._rollouts = [

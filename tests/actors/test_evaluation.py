@@ -75,6 +75,21 @@ def test_the_best_policy_is_kept_when_a_later_one_is_worse():
     assert (selector.best.version, selector.solved) == (1, False)
 
 
+@pytest.mark.parametrize(("again", "kept"), [(70, (1, 80)), (85, (0, 85))])
+def test_a_lucky_score_must_be_repeated_to_beat_the_last_policy(again, kept):
+    selector = Selector(config_for("cartpole"))
+    first = selector.begin(snapshot(0), 0)
+    selector.record(score_of(90))
+    assert selector.rematch() is None
+    last = selector.begin(snapshot(1), 0)
+    selector.record(score_of(80))
+    rematch = selector.rematch()
+    assert (rematch.snapshot.version, rematch.purpose) == (0, Purpose.SELECTION)
+    assert rematch.index not in (first.index, last.index)
+    selector.record_rematch(score_of(again))
+    assert (selector.best.version, selector.best_mean) == kept
+
+
 def test_short_noisy_episodes_get_longer_trials_for_as_long_as_that_may_pay():
     selector = Selector(
         config_for("FrozenLake-v1", "eval.least_steps=1000", "eval.solved_score=0.7")

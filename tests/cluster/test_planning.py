@@ -19,7 +19,7 @@ def plan_for(*words, cores=2, memory=64 * GIB, gpu=False, spec=ATARI):
 
 
 def test_a_presets_capacity_is_lowered_only_if_it_cannot_fit():
-    roomy, tight = plan_for("breakout", memory=5 * GIB), plan_for("breakout", memory=4 * GIB)
+    roomy, tight = (plan_for("breakout", "algo=dqn", memory=n * GIB) for n in (5, 4))
     assert (roomy.config.replay.capacity, roomy.notices) == (300_000, ())
     assert 1.49 * GIB < replay_bytes(tight.config, ATARI) <= 1.5 * GIB
     assert f"lowered to {tight.config.replay.capacity:,}" in tight.notices[0]
@@ -37,11 +37,25 @@ def test_a_machine_too_small_for_the_warm_up_is_refused():
 
 @pytest.mark.parametrize(
     ("cores", "gpu", "actors", "threads"),
-    [(1, False, 1, 1), (2, False, 1, 2), (8, False, 2, 8), (16, True, 4, 2)],
+    [(1, False, 1, 1), (2, False, 1, 2), (8, False, 2, 8), (16, True, 14, 2)],
 )
 def test_actors_and_threads_fit_the_cores(cores, gpu, actors, threads):
     plan = plan_for("breakout", cores=cores, gpu=gpu)
     assert (plan.config.actors.count, plan.learner_threads) == (actors, threads)
+
+
+def test_a_gpu_scales_a_new_runs_preset_but_never_what_was_chosen_or_saved():
+    def sizes(request):
+        plan = make_plan(request, ATARI, 0, Hardware(16, 16, 64 * GIB, gpu=True), on_ray=False)
+        return plan.config.actors.envs, plan.config.learner.batch_size, plan.threaded
+
+    batch = request_for("breakout").config.learner.batch_size
+    assert sizes(request_for("breakout")) == (128, 512, True)
+    assert sizes(request_for("breakout", "learner.batch_size=16")) == (128, 16, True)
+    assert sizes(replace(request_for("breakout"), is_new=False)) == (32, batch, True)
+    assert sizes(request_for("breakout", "learner.threads=1")) == (32, batch, False)
+    assert sizes(request_for("breakout", "algo=dqn")) == (32, 32, True)
+    assert sizes(request_for("cartpole")) == (16, 128, False)
 
 
 def test_actors_left_over_from_a_larger_machine_are_lowered():

@@ -189,3 +189,15 @@ def test_a_folder_of_format_1_opens_whole(tmp_path):
     assert read_record(run).summary["env_steps"] == 300
     assert counts(resumed(run, "steps=300")) == [300, 25, 3200, 300]
     assert counts(resumed(run, "steps=500")) == [500, 50, 6400, 500]
+
+
+def test_an_atari_folder_of_format_2_keeps_its_screen_and_network(tmp_path):
+    """Never regenerate this fixture either."""
+    run = shutil.copytree(SUPPORT / "format-2", tmp_path / "moved")
+    assert score_run(RunFolder.open(run), "best", 1, 0).lengths == [20]
+    assert counts(resumed(run, "steps=96")) == [96, 8, 128, 96]
+    assert counts(resumed(run, "steps=128")) == [128, 16, 256, 128]
+    config = RunFolder.open(run).config()
+    assert (config.env.screen_size, config.network.convolutions) == (84, None)
+    with pytest.raises(RefusedError, match=r"env\.screen_size cannot change"):
+        resumed(run, "env.screen_size=42")

@@ -132,3 +132,12 @@ def test_every_setting_is_described_where_it_is_declared_and_in_the_manual():
         assert field.description
         assert f"| `{name}` |" in manual
         assert field.description in manual
+
+
+@pytest.mark.parametrize(
+    "word", ["algo=dqn", "env.screen_size=84", "network.encoder=mine.py:Mine", "env.id=mine.py:Env"]
+)
+def test_only_the_atari_presets_own_network_gets_the_small_screen(word):
+    config = config_for("breakout", word)
+    assert (config.env.screen_size, config.network.convolutions) == (84, None)
+    assert config_for("breakout").env.screen_size == 42

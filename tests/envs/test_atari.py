@@ -7,6 +7,7 @@ import pytest
 
 from rollick.core.config import EnvConfig
 from rollick.core.errors import RefusedError
+from rollick.envs.atari import open_games
 from rollick.envs.factory import make_envs
 from rollick.envs.probing import probe
 
@@ -59,3 +60,23 @@ def test_actions_stick_only_if_asked():
 def test_an_argument_that_would_break_the_protocol_is_refused():
     with pytest.raises(RefusedError, match=r"env\.kwargs\.frameskip"):
         probe(EnvConfig(id=BREAKOUT.id, kwargs={"frameskip": 2}))
+
+
+@pytest.mark.parametrize("size", [84, 42])
+def test_every_stack_is_the_emulators_own_or_its_rounded_mean(size):
+    def expected(screens):
+        blocks = screens.reshape(-1, 4, size, 84 // size, size, 84 // size)
+        return np.floor(blocks.mean((3, 5)) + 0.5)
+
+    rng, endings, seeds = np.random.default_rng(0), 0, np.array([3, 4])
+    config = EnvConfig(id=BREAKOUT.id, screen_size=size)
+    with closing(make_envs(config, 2)) as envs, closing(open_games(config, 2, 1)) as twin:
+        assert (envs.reset(seeds)["screen"] == expected(twin.reset(seed=seeds)[0])).all()
+        while endings < 2:
+            step = envs.step(actions := rng.integers(4, size=2))
+            screens, *_, info = twin.step(actions)
+            assert (step.observation["screen"] == expected(screens)).all()
+            if step.ended.any():
+                screens[step.ended] = info["final_obs"][step.ended]
+            assert (step.reached["screen"] == expected(screens)).all()
+            endings += step.ended.sum()

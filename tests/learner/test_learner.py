@@ -1,3 +1,4 @@
+import copy
 from contextlib import closing
 from unittest.mock import patch
 
@@ -13,7 +14,7 @@ from rollick.core.types import EnvSpec, Field, Sample
 from rollick.learner.device import to_device
 from rollick.learner.dqn import DQN
 from rollick.learner.loop import Learner
-from rollick.learner.optimizer import learning_rate
+from rollick.learner.optimizer import Optimizer, learning_rate
 from rollick.replay.service import Replay
 
 from helpers import NUMBER_SPEC, config_for, numbered_chunk, through_a_file
@@ -44,11 +45,11 @@ def learn(dqn, sample):
 class Rig:
     """A learner on a real replay."""
 
-    def __init__(self, *overrides, look_ahead=False):
+    def __init__(self, *overrides, **overlap):
         config = config_for("cartpole", "replay.warmup_steps=10", *overrides)
         self.replay, self.board = Replay(config, NUMBER_SPEC, Budget(10**4, None, 0)), WeightBoard()
         self.dqn = DQN(config, NUMBER_SPEC, CPU)
-        self.learner = Learner(config, self.dqn, CPU, self.replay, self.board, look_ahead)
+        self.learner = Learner(config, self.dqn, CPU, self.replay, self.board, **overlap)
 
     def train(self, steps, chunk=10):
         with closing(self.learner):
@@ -96,9 +97,9 @@ def test_the_target_period_is_in_steps():
     assert (rig.dqn.updates, sync.call_count) == (503, 1 + 10)  # the first is the calibration's
 
 
-@pytest.mark.parametrize("look_ahead", [False, True])
-def test_every_sample_is_learnt_and_broadcast_and_returns_a_priority(look_ahead):
-    rig = Rig("learner.broadcast_period_steps=1", look_ahead=look_ahead).train(600, chunk=300)
+@pytest.mark.parametrize("overlap", [{}, {"look_ahead": True}, {"read_late": True}])
+def test_every_sample_is_learnt_and_broadcast_and_returns_a_priority(overlap):
+    rig = Rig("learner.broadcast_period_steps=1", **overlap).train(600, chunk=300)
     snapshot = rig.board.newest()
     assert snapshot.version == rig.replay.status().samples / 128 == 73
     assert snapshot.online.keys() == snapshot.target.keys()
@@ -116,6 +117,40 @@ def test_a_loss_that_is_not_finite_stops_the_learner_before_it_broadcasts():
     with pytest.raises(NotFiniteError, match="the learner's"):
         rig.train(300, chunk=300)
     assert rig.board.newest().version == 0
+
+
+def test_results_that_are_read_late_wait_for_the_next_sample_or_for_a_pause():
+    rig = Rig(
+        "learner.broadcast_period_steps=10000", "learner.prefetch_samples=128", read_late=True
+    )
+    rig.replay.offer(numbered_chunk(0, np.ones(26)))  # pays for two batches
+    with patch.object(rig.replay, "update_priorities") as delivery:
+        moments = [(rig.learner.step(), rig.dqn.updates, delivery.call_count) for _ in range(4)]
+    assert moments == [(True, 1, 0), (True, 2, 1), (True, 2, 2), (False, 2, 2)]
+
+
+def test_a_state_is_refused_if_results_still_unread_are_not_finite():
+    rig = Rig("learner.learning_rate=1e30", "learner.broadcast_period_steps=10000", read_late=True)
+    rig.replay.offer(numbered_chunk(0, np.ones(100)))
+    assert rig.learner.step()
+    with pytest.raises(NotFiniteError):
+        rig.learner.state()
+    with pytest.raises(RuntimeError, match="not fit to keep"):
+        rig.learner.state()
+
+
+def test_the_optimizer_is_torchs_adam_after_clipping():
+    config = LearnerConfig(max_gradient_norm=2)
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    optimizer, adam = Optimizer(ours, config), torch.optim.Adam(theirs.parameters(), 0.1, eps=4e-5)
+    for size in (0.01, 30, 0.1, 5):
+        optimizer.step(size * ours(torch.ones(3)).square().sum(), torch.tensor(0.1))
+        adam.zero_grad()
+        (size * theirs(torch.ones(3)).square().sum()).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_a_restored_learner_makes_the_same_update():

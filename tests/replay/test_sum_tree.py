@@ -4,7 +4,7 @@ import pytest
 from rollick.replay.sum_tree import SumTree
 
 
-@pytest.mark.parametrize("capacity", [1, 2, 15, 16, 17, 256, 257, 5000])
+@pytest.mark.parametrize("capacity", [1, 2, 15, 16, 17, 256, 257, 5000, 70_000])
 def test_it_agrees_with_a_cumulative_sum(capacity):
     rng = np.random.default_rng(capacity)
     tree, weights = SumTree(capacity), np.zeros(capacity)
