@@ -25,6 +25,7 @@ from rollick.cluster.resuming import resumed_request
 from rollick.cluster.saving import Saver
 from rollick.cluster.wiring import Wiring
 from rollick.core.checkpoints import CheckpointStore
+from rollick.core.loading import load_request, settings_of
 from rollick.core.run_folder import RunFolder
 from rollick.replay.sizing import replay_bytes
 
@@ -137,13 +138,12 @@ def disk_of(folder: Path) -> int:
     return 1024 * int(subprocess.run(["du", "-sk", folder], capture_output=True).stdout.split()[0])
 
 
-LEARNING = {  # the preset's own values, where `fill` changed them
-    "actors.count": 1,
-    "replay.alpha": 0.5,
-    "exploration.base": 0.05,
-    "exploration.decay_share": 0.15,
-    "eval.period_steps": 50_000,
-    "eval.max_episode_steps": 27_000,
+LEARNING = {"actors.count": 1} | {  # the preset's own values, where `fill` changed them
+    key: settings_of(load_request("breakout", {}).config)[key]
+    for key in (
+        *("replay.alpha", "exploration.base", "exploration.decay_share"),
+        *("eval.period_steps", "eval.max_episode_steps"),
+    )
 }
 
 

@@ -75,21 +75,19 @@ _ENVIRONMENTS: dict[str, tuple[str, Settings]] = {
     ),
 }
 
-# With a quarter of the pixels, a minute holds three times the steps, and each teaches as much.
+# With a quarter of the pixels, a minute holds far more steps, and each teaches about as much.
 _APEX_ON_ATARI: Settings = {
     "n_step": 3,
     "env.screen_size": 42,
-    "network.convolutions": [[32, 6, 3], [64, 3, 2]],
+    "network.convolutions": [[32, 6, 3], [64, 3, 2], [64, 3, 1]],
     "network.hidden": [256],
-    "actors.chunk_steps": 512,
-    "exploration.decay_share": 0.08,
+    "exploration.decay_share": 0.05,
     "replay.capacity": 500_000,
-    "learner.batch_size": 256,
-    "learner.learning_rate": 7e-4,
+    "learner.batch_size": 64,
     "learner.double": False,
-    "learner.target_period_steps": 4_096,
+    "learner.target_period_steps": 1_024,
     "learner.broadcast_period_steps": 1_024,
-    "learner.prefetch_samples": 1_024,
+    "learner.prefetch_samples": 512,
     "eval.period_steps": 100_000,
     "eval.share": 0.04,
 }
@@ -100,9 +98,8 @@ _APEX_ON_ATARI_WITH_A_GPU: Settings = {
     "actors.chunk_steps": 1_024,
     "replay.capacity": 1_000_000,
     "replay.samples_per_step": 8,
-    "learner.batch_size": 512,
-    "learner.learning_rate": 5e-4,
-    "learner.target_period_steps": 8_192,
+    "learner.batch_size": 256,
+    "learner.target_period_steps": 4_096,
     "learner.broadcast_period_steps": 4_096,
     "learner.prefetch_samples": 2_048,
 }
@@ -139,7 +136,16 @@ _POLICY_GRADIENT: Settings = {
 
 _RLLIB: Settings = {"env.flatten": True, "env.action_masks": False}
 
+_APEX_ON_CARTPOLE: Settings = {
+    "n_step": 10,
+    "exploration.decay_share": 0.01,
+    "learner.learning_rate": 2e-3,
+    "learner.target_period_steps": 128,
+    "eval.period_steps": 1_000,
+}
+
 _ALGORITHMS: dict[str, tuple[Settings, dict[str, Settings]]] = {
+    "apex": ({}, {"cartpole": _APEX_ON_CARTPOLE}),
     "rllib-dqn": (_RLLIB, {}),
     "rllib-ppo": (_RLLIB, {}),
     "dqn": (_DQN, _DQN_TUNED),

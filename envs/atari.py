@@ -98,6 +98,7 @@ class AtariBatch:
         """Emulator frames so far in each current game."""
 
     def reset(self, seeds: Array) -> Arrays:
+        screens: Array
         screens, info = self._games.reset(seed=seeds)
         self._stacks: Array = shrunk(screens, self._size)
         self._lives, self.frames_played = info["lives"], info["episode_frame_number"]

@@ -46,7 +46,7 @@ class SumTree:
         """The slot at each fraction, 0 to 1, of the total. It always has a weight above 0."""
         ends = np.concatenate([[0], self._roots.cumsum()])
         mass = np.minimum(fractions, _ALMOST_ONE) * ends[-1]
-        nodes = ends.searchsorted(mass, "right") - 1
+        nodes: Array = ends.searchsorted(mass, "right") - 1
         mass -= ends[nodes]
         columns = np.arange(len(mass))
         edges = np.zeros((_FANOUT + 1, len(mass)))  # a column a search, so that rows add quickly

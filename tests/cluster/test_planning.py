@@ -50,7 +50,7 @@ def test_a_gpu_scales_a_new_runs_preset_but_never_what_was_chosen_or_saved():
         return plan.config.actors.envs, plan.config.learner.batch_size, plan.threaded
 
     batch = request_for("breakout").config.learner.batch_size
-    assert sizes(request_for("breakout")) == (128, 512, True)
+    assert sizes(request_for("breakout")) == (128, 256, True)
     assert sizes(request_for("breakout", "learner.batch_size=16")) == (128, 16, True)
     assert sizes(replace(request_for("breakout"), is_new=False)) == (32, batch, True)
     assert sizes(request_for("breakout", "learner.threads=1")) == (32, batch, False)
