@@ -15,6 +15,7 @@ from ..core.config import Config
 from ..core.loading import Request, settings_of
 from ..core.presets import Settings
 from ..core.run_folder import RunFolder
+from ..core.status import steps_per_second
 from ..core.types import EnvSpec
 from . import messages
 from .bottleneck import bottleneck
@@ -174,7 +175,8 @@ class Driver:
                 run.write_summary(self._summary)
             say(messages.closing(run.path, self._summary, supervisor.score, again))
             if self._summary["env_steps"] > plan.budget.steps_before:
-                say(bottleneck(charts.busy_shares, plan.config, self._venue.local))
+                in_turns = self._venue.local and not plan.threaded
+                say(bottleneck(charts.busy_shares, plan.config, in_turns))
 
     def _record_ending(self, error: BaseException | None) -> None:
         update, summary = self._presence.update, self._summary
@@ -188,7 +190,7 @@ class Driver:
             if self._ticket:  # an orderly end does not count against it
                 save_ticket(replace(self._ticket, revivals=0))
         else:
-            speed = summary["env_steps"] / max(summary["training_seconds"], 0.01)
+            speed = steps_per_second(summary)
             update(state="finished", detail=summary["stop_reason"], steps_per_second=speed)
             update(score=summary["score"] and summary["score"]["mean_return"])
 

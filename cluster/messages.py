@@ -7,6 +7,7 @@ from typing import Any
 from ..core.checkpoints import Checkpoint
 from ..core.config import Config
 from ..core.scores import Score
+from ..core.status import steps_per_second
 from .display import clock
 from .planning import Plan
 
@@ -41,11 +42,10 @@ def training(config: Config, device: str) -> str:
 
 
 def closing(path: Path, summary: dict[str, Any], score: Score | None, resume_command: str) -> str:
-    speed = summary["env_steps"] / max(summary["training_seconds"], 0.01)
     lines = [
         f"{_ENDINGS[summary['stop_reason']]} after {summary['env_steps']:,} steps and "
         f"{summary['updates']:,} updates, in {clock(summary['wall_seconds'])} "
-        f"({speed:,.0f} steps/s).",
+        f"({steps_per_second(summary):,.0f} steps/s).",
         *([f"Best policy: {score}"] if score else []),
         f"Score it:    rollick eval {shlex.quote(str(path))}",
     ]

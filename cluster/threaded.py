@@ -16,7 +16,7 @@ from ..actors.rollout import Rollout
 from ..core.checkpoints import Checkpoint
 from ..core.metrics import Tally
 from ..core.scores import Trial
-from ..core.types import Segment, Snapshot
+from ..core.types import Segment, Snapshot, State
 from ..learner.device import choose_device
 from ..learner.loop import Learner
 from . import parts
@@ -92,7 +92,7 @@ class ThreadedWiring:
 
     def capture(self, saved_rows: Mapping[str, int]) -> Capture:
         rollouts = {str(i): worker.call(Rollout.state) for i, worker in enumerate(self._rollouts)}
-        learner = self._learner.call(Learner.state)
+        learner = self._learner.call(self._state_of)
         with self._store.held() as store:
             return Capture(learner, self._saved_rollouts | rollouts, store.capture(saved_rows))
 
@@ -103,6 +103,11 @@ class ThreadedWiring:
         self._watched = [] if self._evaluator.fault else [self._evaluator]
         self._learner.call(Learner.finish)
         return self._learner.call(Learner.snapshot)
+
+    def _state_of(self, learner: Learner) -> State:
+        if self._learner.fault:  # it came since the last report
+            raise self._learner.fault
+        return learner.state()
 
     def _hire(self, build: Callable[[], P]) -> Worker[P]:
         worker = Worker(build, self._device, self._tallies)

@@ -1,5 +1,6 @@
 """CUDA graphs: hundreds of small kernels for the cost of one launch."""
 
+import gc
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -66,6 +67,7 @@ class _Graphed(Generic[P, R]):
         return result
 
     def _record(self, args: Any, kwargs: Any) -> _Recording:
+        gc.collect()  # freeing an earlier run's graphs in the middle would spoil this one
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             outputs = self._function(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from .errors import RefusedError
 from .run_folder import RunFolder
@@ -32,6 +32,10 @@ class RunStatus:
     def was_cut_short(self) -> bool:
         """By neither its user nor a fault of its own."""
         return self.state == "interrupted" or (self.state == "failed" and not self.hopeless)
+
+
+def steps_per_second(summary: dict[str, Any]) -> float:
+    return float(summary["env_steps"] / max(summary["training_seconds"], 0.01))
 
 
 def write_status(run: RunFolder, status: RunStatus) -> None:
@@ -72,6 +76,6 @@ def _from_summary(run: RunFolder) -> RunStatus:
         detail=reason,
         env_steps=summary["env_steps"],
         score=summary["score"] and summary["score"]["mean_return"],
-        steps_per_second=summary["env_steps"] / max(seconds, 0.01),
+        steps_per_second=steps_per_second(summary),
         training_seconds=seconds,
     )

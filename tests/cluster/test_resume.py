@@ -106,7 +106,7 @@ def test_a_finished_run_is_extended_at_its_last_learning_rate(tmp_path):
     trained(tmp_path, "steps=2000")
     assert counts(resumed(tmp_path, "steps=3000", "actors.count=3")) == [3000, 250, 32_000, 3000]
     rates = [e.value for e in scalars_of(tmp_path)["learner/learning_rate"] if e.step > 2000]
-    assert rates == pytest.approx([1e-4] * len(rates))
+    assert rates == pytest.approx([2e-4] * len(rates))
     assert read_record(tmp_path).curve.seconds[-1] > 0
 
 
@@ -131,7 +131,7 @@ def test_a_changed_learning_rate_reaches_the_optimizer(tmp_path):
         before = wiring.advance().updates
         while wiring.advance().updates == before:
             pass
-        assert wiring._learner._algorithm._optimizer._adam.param_groups[0]["lr"] == 1e-5
+        assert wiring._learner._algorithm._rate.item() == pytest.approx(1e-5)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_with_the_real_emulator():
 
 @pytest.mark.parametrize("capacity", [50_000, 300_000])
 def test_an_atari_transition_takes_under_seven_and_a_half_kilobytes(capacity):
-    config = config_for("breakout", f"replay.capacity={capacity}", "actors.count=2")
+    config = config_for("breakout", "algo=dqn", f"replay.capacity={capacity}", "actors.count=2")
     spec = probe(config.env)
     allocated = Replay(config, spec, Budget(1, None, 0)).buffer.nbytes
     assert 84 * 84 * capacity < allocated <= replay_bytes(config, spec) <= 7500 * capacity
