@@ -1,5 +1,9 @@
-"""The steps a second that these cores would make if nothing but the three big jobs cost time."""
+"""What a step costs each of the three big jobs, timed alone on one thread.
 
+Usage: python benchmarks/ceiling.py [KEY=VALUE ...]    (for Breakout's settings)
+"""
+
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,6 +14,7 @@ import torch
 from rollick.actors.policies import make_policy
 from rollick.cluster.allocator import reuse_freed_memory
 from rollick.core.config import Config
+from rollick.core.loading import load_request, parse_overrides
 from rollick.core.types import Sample, select
 from rollick.envs.factory import make_envs
 from rollick.learner.device import to_device
@@ -42,6 +47,10 @@ def seconds_per_step(config: Config, seconds: float) -> dict[str, float]:
     }
 
 
+def describe(costs: dict[str, float]) -> str:
+    return "Microseconds a step: " + ", ".join(f"{job} {1e6 * s:,.0f}" for job, s in costs.items())
+
+
 def _time(job: Callable[[], object], seconds: float) -> float:
     job()
     start, calls = time.perf_counter(), 0
@@ -49,3 +58,8 @@ def _time(job: Callable[[], object], seconds: float) -> float:
         job()
         calls += 1
     return elapsed / calls
+
+
+if __name__ == "__main__":
+    request = load_request("breakout", parse_overrides(sys.argv[1:]))
+    print(describe(seconds_per_step(request.config, seconds=9)))

@@ -37,10 +37,10 @@ def rollick(watch: Stopwatch, **changes: Any) -> Result:
 
 
 def ceiling(watch: Stopwatch, **changes: Any) -> Result:
-    from ceiling import seconds_per_step
+    from ceiling import describe, seconds_per_step
 
     costs = seconds_per_step(request_for(**changes).config, watch.seconds)
-    print("Microseconds a step:", ", ".join(f"{job} {1e6 * s:,.0f}" for job, s in costs.items()))
+    print(describe(costs))
     return Result(usable_cores() / sum(costs.values()), SAMPLES_PER_STEP, math.nan)
 
 
