@@ -26,7 +26,7 @@ class Inference:
             self._network.load(weights)
             self._loaded = weights
 
-    @torch.inference_mode()
+    @torch.no_grad()  # a graph recorded in inference mode can bar later ones outside it
     def __call__(self, observation: Arrays) -> Array:
         tensors = {name: torch.from_numpy(array) for name, array in observation.items()}
         if self._device == CPU:

@@ -104,6 +104,7 @@ _APEX_ON_ATARI_WITH_A_GPU: Settings = {
     "learner.prefetch_samples": 2_048,
 }
 _ENVS_PER_CORE = 8
+_MOST_ENVS = 128  # more actors than these keep busy would only wait for the replay
 
 _DQN: Settings = {
     "n_step": 1,
@@ -199,4 +200,5 @@ def gpu_settings(env_id: str, algo: str, cores: int) -> Settings:
     """What changes when the learner has a GPU, and the emulator all the cores."""
     if algo != "apex" or not is_atari(env_id):
         return {}
-    return _APEX_ON_ATARI_WITH_A_GPU | {"actors.envs": max(32, _ENVS_PER_CORE * cores)}
+    envs = min(max(_KINDS["atari"]["actors.envs"], _ENVS_PER_CORE * cores), _MOST_ENVS)
+    return _APEX_ON_ATARI_WITH_A_GPU | {"actors.envs": envs}

@@ -37,7 +37,7 @@ def test_a_machine_too_small_for_the_warm_up_is_refused():
 
 @pytest.mark.parametrize(
     ("cores", "gpu", "actors", "threads"),
-    [(1, False, 1, 1), (2, False, 1, 2), (8, False, 2, 8), (16, True, 14, 2)],
+    [(1, False, 1, 1), (2, False, 1, 2), (8, False, 2, 8), (16, True, 14, 2), (500, True, 16, 2)],
 )
 def test_actors_and_threads_fit_the_cores(cores, gpu, actors, threads):
     plan = plan_for("breakout", cores=cores, gpu=gpu)
