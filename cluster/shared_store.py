@@ -6,21 +6,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from ..core.types import Array, Sample
+from ..core.types import Sample
 from ..replay.store import Store
+from .fetching import Fetcher, Priorities
 
 _PATIENCE_SECONDS = 0.05  # then the answer is "not yet", so that the part can take other calls
 
 
-class SharedStore:
+class SharedStore(Fetcher):
     """An `ExperienceSink` and a `BatchSource`. The next sample is drawn while this is learnt."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._changed = store, threading.Condition()
         self._sampler = ThreadPoolExecutor(1, "sampler")
-        self._fetch: Future[Sample | None] | None = None
-        self._priorities: list[tuple[Array, Array]] = []
-        self.halted = False
+        self.start_afresh()
 
     @contextmanager
     def held(self) -> Iterator[Store]:
@@ -37,21 +36,6 @@ class SharedStore:
             self._changed.wait_for(store.wants_experience, _PATIENCE_SECONDS)
             return store.offer(experience)
 
-    def take(self, patient: bool = True) -> Sample | None:
-        self._fetch, self.halted = self._fetch or self._request(), False
-        try:
-            sample = self._fetch.result(_PATIENCE_SECONDS if patient else 0)
-        except TimeoutError:
-            return None
-        self.halted = sample is None and not self._priorities
-        self._fetch = None if self.halted else self._request()
-        return sample
-
-    def update_priorities(self, ids: Array, priorities: Array) -> None:
-        """They go with the next request, so the learner never waits for the lock."""
-        self._priorities.append((ids, priorities))
-        self.halted = False
-
     def halt(self) -> None:
         with self.held() as store:
             store.halted = True
@@ -60,12 +44,13 @@ class SharedStore:
         self.halt()
         self._sampler.shutdown()
 
-    def _request(self) -> Future[Sample | None]:
-        priorities, self._priorities = self._priorities, []
+    def _ask(self, priorities: Priorities) -> Future[Sample | None]:
         return self._sampler.submit(self._sample, priorities)
 
-    def _sample(self, priorities: list[tuple[Array, Array]]) -> Sample | None:
-        """None once the store has halted."""
+    def _answer_to(self, request: Future[Sample | None], patient: bool) -> Sample | None:
+        return request.result(_PATIENCE_SECONDS if patient else 0)
+
+    def _sample(self, priorities: Priorities) -> Sample | None:
         with self.held() as store:
             for ids, values in priorities:
                 store.update_priorities(ids, values)

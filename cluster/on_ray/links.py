@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError
 
-from ...core.types import Array, Chunk, Parcel, Sample, Snapshot
+from ...core.types import Chunk, Parcel, Sample, Snapshot
+from ..fetching import Fetcher, Priorities
 from .freight import packed
 from .replay_host import Broadcast, Caller, News, Pulse
 
@@ -83,41 +84,30 @@ class RolloutLink(Link):
         return True
 
 
-class LearnerLink(Link):
+class LearnerLink(Link, Fetcher):
     """A `BatchSource` and a `WeightSink`. The next batches are fetched while these are learnt."""
 
     def connect(self, replay: Any) -> None:
         super().connect(replay)
         self._introduced = False
-        self._fetch: ray.ObjectRef[Sample | None] | None = None
-        self._priorities: list[tuple[Array, Array]] = []
-        self.halted = False
+        self.start_afresh()
 
     def take(self, patient: bool = True) -> Sample | None:
         if not self._introduced:
             _from_replay(self._replay.publish.remote(self._caller, self._newest, True), None)
             self._introduced = True
-        self._fetch, self.halted = self._fetch or self._request(), False
-        try:
-            sample = _from_replay(self._fetch, _PATIENCE_SECONDS if patient else 0)
-        except GetTimeoutError:
-            return None
-        self.halted = sample is None and not self._priorities
-        self._fetch = None if self.halted else self._request()
-        return sample
-
-    def update_priorities(self, ids: Array, priorities: Array) -> None:
-        self._priorities.append((ids, priorities))
-        self.halted = False
+        return super().take(patient)
 
     def publish(self, snapshot: Snapshot) -> None:
         self._newest = Broadcast(snapshot.version, ray.put(snapshot))
         if self._introduced:
             self._replay.publish.remote(self._caller, self._newest, False)
 
-    def _request(self) -> Any:
-        priorities, self._priorities = self._priorities, []
+    def _ask(self, priorities: Priorities) -> Any:
         return self._replay.sample.remote(self._caller, priorities)
+
+    def _answer_to(self, request: "ray.ObjectRef[Sample | None]", patient: bool) -> Sample | None:
+        return _from_replay(request, _PATIENCE_SECONDS if patient else 0)
 
 
 def _from_replay(answer: "ray.ObjectRef[T]", timeout: float | None) -> T:
