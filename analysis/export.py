@@ -16,11 +16,11 @@ from torch.utils import _pytree as pytree
 
 from ..core.errors import RefusedError
 from ..core.files import replacing
-from ..core.presets import is_atari
+from ..core.presets import FULL_SIZE, is_atari
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.types import Array, Arrays
 from ..core.version import VERSION
-from ..envs.atari import FULL_SIZE, PREPROCESSING, AtariBatch
+from ..envs.atari import PREPROCESSING, AtariBatch
 from ..envs.leaves import assemble, leaves
 from ..envs.making import make_env
 from ..envs.muffling import Muffling

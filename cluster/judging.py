@@ -31,13 +31,11 @@ class Judge:
             self._wiring.evaluate(longer_trial)
             return
         self._monitor.record_score(score, selector.started_at)
-        if selector.best is not None and selector.best is not self._saved_best:
-            self._save_best(selector.best)
+        self._save_best(selector.best)
 
     def save_policies(self, newest: Snapshot) -> None:
         self._run.save_policy("last", newest)
-        if (best := self.selector.best or newest) is not self._saved_best:
-            self._save_best(best)
+        self._save_best(self.selector.best or newest)
 
     def score_the_best(self, final: Snapshot) -> Score | None:
         """On seeds that had no part in choosing it. None if a signal comes first."""
@@ -70,11 +68,12 @@ class Judge:
             self._wiring.evaluate(trial)
             if score := self._await_score():
                 self.selector.record_rematch(score)
-                self._save_best(self.selector.best or trial.snapshot)
+                self._save_best(self.selector.best)
 
-    def _save_best(self, best: Snapshot) -> None:
-        self._run.save_policy("best", best)
-        self._saved_best = best
+    def _save_best(self, best: Snapshot | None) -> None:
+        if best is not None and best is not self._saved_best:
+            self._run.save_policy("best", best)
+            self._saved_best = best
 
     def _await_score(self) -> Score | None:
         while not self._stop.signal:

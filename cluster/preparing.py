@@ -8,11 +8,11 @@ from ..core.errors import RefusedError
 from ..core.fitting import Traits
 from ..core.loading import Request, make_request
 from ..core.pictures import check_convolutions
-from ..core.presets import is_atari
+from ..core.presets import FULL_SIZE, is_atari
 from ..core.references import with_files_moved
 from ..core.tables import StateIndex
 from ..core.types import EnvSpec
-from ..envs.atari import FULL_SIZE, canonical_id
+from ..envs.atari import canonical_id
 from ..envs.probing import refusing, try_out
 from .service.places import current_job
 

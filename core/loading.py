@@ -17,7 +17,7 @@ from .config import Config, Section
 from .errors import RefusedError
 from .fitting import Traits, fitted_settings
 from .imports import file_of
-from .presets import FULL_SCREEN, PRESETS, Settings, defaults_for
+from .presets import FULL_SCREEN, FULL_SIZE, PRESETS, Settings, defaults_for
 from .references import with_files_moved
 from .types import MASK
 
@@ -54,7 +54,7 @@ def make_request(
         base = defaults_for(str(env_id), str(chosen.get("algo", "apex")).lower(), preset_id, fitted)
         if chosen.get("minutes") is not None:
             base["steps"] = None
-        if chosen.get("network.encoder") or chosen.get("env.screen_size") == 84:
+        if chosen.get("network.encoder") or chosen.get("env.screen_size") == FULL_SIZE:
             base |= FULL_SCREEN  # a preset's own convolutions are made for its small screen
         return build_config(base | chosen)
 

@@ -91,7 +91,8 @@ _APEX_ON_ATARI: Settings = {
     "eval.period_steps": 100_000,
     "eval.share": 0.04,
 }
-FULL_SCREEN: Settings = {"env.screen_size": 84, "network.convolutions": None}
+FULL_SIZE = 84
+FULL_SCREEN: Settings = {"env.screen_size": FULL_SIZE, "network.convolutions": None}
 _APEX_ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
     "network.hidden": [512],

@@ -11,7 +11,7 @@ from ale_py.vector_env import AtariVectorEnv
 from ..core.activity import Activity
 from ..core.config import EnvConfig
 from ..core.errors import RefusedError
-from ..core.presets import is_atari
+from ..core.presets import FULL_SIZE, is_atari
 from ..core.types import Array, Arrays, EnvSpec, EnvStep, Field
 from .spaces import NUMPY, Library, SpaceAdapter
 
@@ -21,7 +21,6 @@ PREPROCESSING = (
     "of the last two, in ALE's grey, resized to 84x84. Actions index the minimal action set. "
     "ale_py.vector_env.AtariVectorEnv gives just this by default."
 )
-FULL_SIZE = 84
 _STICKINESS = "repeat_action_probability"
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
