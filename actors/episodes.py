@@ -1,22 +1,22 @@
 """Plays whole episodes, several at once."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..core.protocols import EnvBatch, Policy
-from ..core.types import Array, Arrays, EnvStep, concatenate
+from ..core.types import Array, Arrays, EnvStep, concatenate, select
+from ..envs.pool import EnvPool
 
 _EPISODES_AT_ONCE = 16
 
 
 @dataclass
 class Episode:
-    env: EnvBatch
+    place: int
+    """Its environment's, in the pool."""
     start: Arrays
-    observation: Arrays
     reward: float = 0.0
     length: int = 0
     over: bool = False
@@ -39,48 +39,41 @@ class EpisodePlayer:
         record: bool = False,
         threads: int = 1,
     ) -> None:
-        """More `threads` are only for environments that work outside Python's lock."""
-        self._pool = ThreadPoolExecutor(threads, "episodes")
-        self._map = self._pool.map if threads > 1 else map
-        self._make_env, self._epsilon, self._cap, self._record = make_env, epsilon, cap, record
-        self._envs: list[EnvBatch] = []
+        self._envs = EnvPool(make_env, threads)
+        self._epsilon, self._cap, self._record = epsilon, cap, record
 
     def play(
         self, policy: Policy, seeds: Array, rng: np.random.Generator
     ) -> Iterator[list[Episode]]:
         """Yields the episodes begun so far, after each step of those in play."""
-        while len(self._envs) < min(len(seeds), _EPISODES_AT_ONCE):
-            self._envs.append(self._make_env())
+        idle = list(self._envs.grow_to(min(len(seeds), _EPISODES_AT_ONCE)))
         episodes: list[Episode] = []
         playing: list[Episode] = []
-        idle = list(self._envs)
+        observations: list[Arrays] = []  # together, a row for each episode in play
         while playing or len(episodes) < len(seeds):
             while idle and len(episodes) < len(seeds):
-                env = idle.pop()
-                start = env.reset(seeds[[len(episodes)]])
-                episodes.append(Episode(env, start, start))
+                place = idle.pop()
+                observations.append(self._envs.reset(place, seeds[[len(episodes)]]))
+                episodes.append(Episode(place, observations[-1]))
                 playing.append(episodes[-1])
-            self._advance(policy, playing, rng)
-            idle += [episode.env for episode in playing if episode.over]
+            actions, _ = policy.act(concatenate(observations), self._epsilon, rng)
+            step = self._envs.step([episode.place for episode in playing], actions)
+            self._count(playing, actions, step)
+            observations = [select(step.observation, np.array([not e.over for e in playing]))]
+            idle += [episode.place for episode in playing if episode.over]
             playing = [episode for episode in playing if not episode.over]
             yield episodes
 
     def close(self) -> None:
-        self._pool.shutdown()
-        for env in self._envs:
-            env.close()
+        self._envs.close()
 
-    def _advance(self, policy: Policy, playing: list[Episode], rng: np.random.Generator) -> None:
-        observation = concatenate([episode.observation for episode in playing])
-        actions, _ = policy.act(observation, self._epsilon, rng)
-        steps = self._map(
-            lambda episode, action: episode.env.step(action), playing, actions[:, None]
-        )
-        for episode, action, step in zip(playing, actions[:, None], steps, strict=True):
-            if self._record:
-                episode.steps.append((action, step))
-            episode.observation = step.observation
-            episode.reward += float(step.reward[0])
+    def _count(self, playing: list[Episode], actions: Array, step: EnvStep) -> None:
+        results = step.reward.tolist(), step.terminated.tolist(), step.truncated.tolist()
+        for episode, reward, terminated, truncated in zip(playing, *results, strict=True):
+            episode.reward += reward
             episode.length += 1
-            episode.capped = episode.length >= self._cap and not step.terminated[0]
-            episode.over = episode.capped or bool(step.ended[0])
+            episode.capped = episode.length >= self._cap and not terminated
+            episode.over = episode.capped or terminated or truncated
+        if self._record:
+            for row, episode in enumerate(playing):
+                episode.steps.append((actions[row : row + 1], step.row(row)))

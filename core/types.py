@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -32,7 +33,7 @@ def stack(moments: list[Arrays]) -> Arrays:
     return {name: np.stack([moment[name] for moment in moments]) for name in moments[0]}
 
 
-def concatenate(batches: list[Arrays]) -> Arrays:
+def concatenate(batches: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
@@ -108,6 +109,19 @@ class EnvStep:
     @property
     def ended(self) -> Array:
         return np.asarray(self.terminated | self.truncated)
+
+    def row(self, index: int) -> "EnvStep":
+        """As a batch of one."""
+        rows = slice(index, index + 1)
+        reached, observation, *columns = vars(self).values()
+        return EnvStep(
+            select(reached, rows), select(observation, rows), *(c[rows] for c in columns)
+        )
+
+    @classmethod
+    def joined(cls, steps: Sequence[Self]) -> Self:
+        reached, observation, *columns = zip(*(vars(step).values() for step in steps), strict=True)
+        return cls(concatenate(reached), concatenate(observation), *map(np.concatenate, columns))
 
 
 @dataclass(frozen=True)

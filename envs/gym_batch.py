@@ -33,8 +33,12 @@ class GymBatch:
             return self._observations([self._reset(env, seed) for env, seed in pairs])
 
     def step(self, actions: Array) -> EnvStep:
+        return self.step_these(self.envs, actions)
+
+    def step_these(self, envs: list[Env], actions: Array) -> EnvStep:
+        """They may be those of other batches with the same config."""
         with Muffling():
-            pairs = zip(self.envs, self.spaces.actions.of(actions), strict=True)
+            pairs = zip(envs, self.spaces.actions.of(actions), strict=True)
             results = [self._step(env, action) for env, action in pairs]
         reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
         reached, any_ended = self._observations(reached_rows), any(terminations + truncations)

@@ -1,0 +1,27 @@
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+import pytest
+
+from rollick.core.config import EnvConfig
+from rollick.envs.factory import make_envs
+from rollick.envs.pool import EnvPool
+
+
+@pytest.mark.parametrize(("name", "threads"), [("CartPole-v1", 1), ("ALE/Breakout-v5", 2)])
+def test_any_few_environments_step_as_each_would_alone(name, threads):
+    make, rng = partial(make_envs, EnvConfig(id=name), 1), np.random.default_rng(0)
+    alone = [make() for _ in range(3)]
+    with closing(EnvPool(make, threads)) as pool:
+        for place in pool.grow_to(3):
+            seed = np.array([place])
+            np.testing.assert_equal(pool.reset(place, seed), alone[place].reset(seed))
+        for _ in range(100):
+            places = rng.permutation(3)[: rng.integers(1, 4)].tolist()
+            actions = rng.integers(2, size=len(places))
+            together = pool.step(places, actions)
+            for row, place in enumerate(places):
+                expected = alone[place].step(actions[[row]])
+                np.testing.assert_equal(asdict(together.row(row)), asdict(expected))
