@@ -1,11 +1,10 @@
 """One command's hold on a run: from the queue, through any change of node, to its end."""
 
-import signal
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from ..core.config import Config
 from ..core.loading import Request, settings_of
 from ..core.presets import Settings
 from ..core.run_folder import RunFolder
-from ..core.status import steps_per_second
 from ..core.types import EnvSpec
 from . import messages
 from .bottleneck import bottleneck
@@ -23,11 +21,10 @@ from .charts import Charts
 from .display import Display
 from .monitor import Monitor
 from .presence import Presence
-from .restarts import Restarts, headline
+from .restarts import Restarts
 from .resuming import resumed_request
 from .saving import Saver
 from .service.places import current_job
-from .service.tickets import Ticket, load_ticket, save_ticket
 from .signals import StopRequest
 from .supervisor import Supervisor
 from .venue import Venue
@@ -71,9 +68,9 @@ class Driver:
                 self._train_to_the_end(started)
             except BaseException as error:
                 if self._taken:
-                    self._record_ending(error)
+                    self._presence.record_ending(error, self._summary)
                 raise
-            self._record_ending(None)
+            self._presence.record_ending(None, self._summary)
         return Outcome(self._run.path, self._summary, self._stop.signal)
 
     def _train_to_the_end(self, started: float) -> None:
@@ -116,22 +113,8 @@ class Driver:
         self._presence = Presence(run, config, self._stop, **status)
         self._held.callback(self._presence.close)
         self._taken = True
-        self._file_ticket()
+        self._presence.file_ticket(self._job, self._venue.local, self._insisted())
         self._display.say(messages.whereabouts(run.path, in_job=self._job is not None))
-
-    def _file_ticket(self) -> None:
-        """So that the run can be submitted again."""
-        self._ticket = None
-        if self._job or (self._presence.ledger and not self._venue.local):
-            ticket = load_ticket(self._presence.name) or Ticket(self._presence.name)
-            words = [f"{key}={value}" for key, value in self._insisted().items()]
-            words += ["--local"] * self._venue.local
-            job_id = self._job.id if self._job else None
-            ticket = replace(ticket, job_id=job_id, begun=True, words=words)
-            if self._job and not self._job.is_revival:
-                ticket = Ticket(ticket.name, self._job.id, self._job.runtime_env, words)
-            save_ticket(ticket)
-            self._ticket = ticket
 
     def _insisted(self) -> Settings:
         """What the user chose, and a plain `resume` would fit to the machine instead."""
@@ -177,26 +160,3 @@ class Driver:
             if self._summary["env_steps"] > plan.budget.steps_before:
                 in_turns = self._venue.local and not plan.threaded
                 say(bottleneck(charts.busy_shares, plan.config, in_turns))
-
-    def _record_ending(self, error: BaseException | None) -> None:
-        update, summary = self._presence.update, self._summary
-        by_hand = isinstance(error, KeyboardInterrupt) or self._stop.signal == signal.SIGINT
-        if by_hand or (self._stop.signal and self._run.stop_path.exists()):
-            update(state="stopped", detail="")
-        elif isinstance(error, Exception):
-            update(state="failed", detail=headline(error), hopeless=_is_the_runs_own(error))
-        elif error or self._stop.signal:
-            update(state="interrupted", detail="it was shut down")
-            if self._ticket:  # an orderly end does not count against it
-                save_ticket(replace(self._ticket, revivals=0))
-        else:
-            speed = steps_per_second(summary)
-            update(state="finished", detail=summary["stop_reason"], steps_per_second=speed)
-            update(score=summary["score"] and summary["score"]["mean_return"])
-
-
-def _is_the_runs_own(error: Exception) -> bool:
-    """Rather than the cluster's."""
-    if isinstance(error, errors.GivenUpError):
-        return not isinstance(error.__cause__, errors.DiedError | errors.StalledError)
-    return isinstance(error, errors.NotFiniteError | errors.RefusedError)

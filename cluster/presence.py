@@ -1,4 +1,4 @@
-"""A live run as others see it: its status file and its lease. It also hears `rollick stop`."""
+"""A live run as others see it: its status, lease and ticket. It also hears `rollick stop`."""
 
 import signal
 import threading
@@ -8,11 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core import errors
 from ..core.config import Config
+from ..core.presets import Settings
 from ..core.run_folder import RunFolder
-from ..core.status import last_status, write_status
+from ..core.status import last_status, steps_per_second, write_status
+from .restarts import headline
 from .service.ledger import LedgerDownError, open_ledger
-from .service.places import name_of
+from .service.places import Job, name_of
+from .service.tickets import Ticket, load_ticket, save_ticket
 from .signals import StopRequest
 
 _LISTEN_SECONDS = 0.25
@@ -26,6 +30,7 @@ class Presence:
         self._run, self._stop, self.name = run, stop, name_of(run)
         self.ledger = None if Path(self.name).is_absolute() else open_ledger()
         self.status = replace(last_status(run), env=config.env.id, algo=config.algo, hopeless=False)
+        self._ticket: Ticket | None = None
         self.update(**first)
         self._listen()
         self._report()
@@ -35,6 +40,33 @@ class Presence:
 
     def update(self, **changes: Any) -> None:
         self.status = replace(self.status, **changes)
+
+    def file_ticket(self, job: Job | None, local: bool, insisted: Settings) -> None:
+        """So that the run can be submitted again."""
+        if not job and (local or not self.ledger):
+            return
+        words = [f"{key}={value}" for key, value in insisted.items()] + ["--local"] * local
+        ticket = load_ticket(self.name) or Ticket(self.name)
+        ticket = replace(ticket, job_id=job.id if job else None, begun=True, words=words)
+        if job and not job.is_revival:
+            ticket = Ticket(self.name, job.id, job.runtime_env, words)
+        save_ticket(ticket)
+        self._ticket = ticket
+
+    def record_ending(self, error: BaseException | None, summary: dict[str, Any]) -> None:
+        by_hand = isinstance(error, KeyboardInterrupt) or self._stop.signal == signal.SIGINT
+        if by_hand or (self._stop.signal and self._run.stop_path.exists()):
+            self.update(state="stopped", detail="")
+        elif isinstance(error, Exception):
+            self.update(state="failed", detail=headline(error), hopeless=_is_the_runs_own(error))
+        elif error or self._stop.signal:
+            self.update(state="interrupted", detail="it was shut down")
+            if self._ticket:  # an orderly end does not count against it
+                save_ticket(replace(self._ticket, revivals=0))
+        else:
+            speed = steps_per_second(summary)
+            self.update(state="finished", detail=summary["stop_reason"], steps_per_second=speed)
+            self.update(score=summary["score"] and summary["score"]["mean_return"])
 
     def close(self) -> None:
         self._closed.set()
@@ -61,3 +93,10 @@ class Presence:
         if self.ledger:
             with suppress(LedgerDownError):
                 self.ledger.report(self.name, status)
+
+
+def _is_the_runs_own(error: Exception) -> bool:
+    """Rather than the cluster's."""
+    if isinstance(error, errors.GivenUpError):
+        return not isinstance(error.__cause__, errors.DiedError | errors.StalledError)
+    return isinstance(error, errors.NotFiniteError | errors.RefusedError)

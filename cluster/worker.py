@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
@@ -19,6 +20,12 @@ class Part(Protocol):
     def close(self) -> None: ...
 
 
+class _Shift(Enum):
+    OFF = auto()
+    UNTIL_IDLE = auto()
+    ENDLESS = auto()
+
+
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 
@@ -32,7 +39,7 @@ class Worker(Generic[P]):
         self._tallies = tallies
         self._thread = ThreadPoolExecutor(1, "part", _prepare_thread, (device,))
         self._part = self._thread.submit(build)
-        self._carry_on: Callable[[bool], bool] | None = None
+        self._shift = _Shift.OFF
         self._stepping = False
         self.fault: Exception | None = None
 
@@ -41,10 +48,10 @@ class Worker(Generic[P]):
 
     def work(self, until_idle: bool = False) -> None:
         """A part that is never idle for good must wait within its step, or it would spin."""
-        self._thread.submit(self._begin, lambda worked: worked or not until_idle)
+        self._thread.submit(self._begin, _Shift.UNTIL_IDLE if until_idle else _Shift.ENDLESS)
 
     def rest(self) -> None:
-        self._thread.submit(self._begin, None).result()
+        self._thread.submit(self._begin, _Shift.OFF).result()
 
     def close(self) -> None:
         self.rest()
@@ -52,18 +59,18 @@ class Worker(Generic[P]):
             self.call(lambda part: part.close())
         self._thread.shutdown()
 
-    def _begin(self, carry_on: Callable[[bool], bool] | None) -> None:
-        self._carry_on = carry_on
+    def _begin(self, shift: _Shift) -> None:
+        self._shift = shift
         if not self._stepping:
             self._step()
 
     def _step(self) -> None:
         self._stepping = False
-        if self._carry_on is None or self.fault:
+        if self._shift is _Shift.OFF or self.fault:
             return
         try:
             part = self._part.result()
-            self._stepping = self._carry_on(part.step())
+            self._stepping = part.step() or self._shift is _Shift.ENDLESS
         except Exception as error:
             self.fault = error
             return

@@ -2,9 +2,6 @@
 
 import json
 import os
-import signal
-import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +10,10 @@ from pathlib import Path
 import psutil
 
 from ..hardware import available_memory, usable_cores
+from .grace import GRACE_SECONDS, hear_stop_signals
+from .places import rays_folder
 from .secrets import redis_password
 
-GRACE_SECONDS = 60
-"""From SIGTERM until an entry point has ended. The containers allow 70."""
 _SAVING_SECONDS = 50
 _LOOK_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
@@ -52,13 +49,6 @@ def run_node(command: Sequence[str], share: float | None) -> int:
     return 0
 
 
-def hear_stop_signals() -> threading.Event:
-    asked = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: asked.set())
-    return asked
-
-
 def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
     """`share` is of the machine's cores and memory, for workers that run side by side."""
     environment = os.environ.copy()
@@ -69,8 +59,7 @@ def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
     if "--head" in command and (password := redis_password()):
         command = [*command, f"--redis-password={password}"]
     # A container that is started again still has this, and Ray would take it for a live cluster.
-    rays_own = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), "ray")
-    (rays_own / "ray_current_cluster").unlink(missing_ok=True)
+    (rays_folder() / "ray_current_cluster").unlink(missing_ok=True)
     return psutil.Popen(command, env=environment, start_new_session=True)
 
 

@@ -35,6 +35,10 @@ def runs_folder() -> Path:
     return (Path.home() / "rollick-runs").resolve() if current_job() else Path("runs")
 
 
+def rays_folder() -> Path:
+    return Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), "ray").resolve()
+
+
 def lasting(path: Path) -> Path:
     """A job's own folder is deleted after it, so there a relative path is in the runs folder."""
     if current_job() is None:
@@ -45,8 +49,7 @@ def lasting(path: Path) -> Path:
     place = (root / path).resolve()
     if place.is_relative_to(root) and place != root:
         return place
-    rays_own = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), "ray").resolve()
-    temporary = place.is_relative_to(rays_own) or "runtime_resources" in place.parts
+    temporary = place.is_relative_to(rays_folder()) or "runtime_resources" in place.parts
     if temporary or os.environ.get("ROLLICK_RUNS") or not path.is_absolute():
         raise RefusedError(f"{path} would not outlast this job: give a name, or a folder in {root}")
     return place

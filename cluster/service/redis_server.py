@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import psutil
 
-from .node import GRACE_SECONDS, hear_stop_signals
+from .grace import GRACE_SECONDS, hear_stop_signals
 from .secrets import create_secrets, redis_password
 
 _LOOK_SECONDS = 0.25
