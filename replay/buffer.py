@@ -86,7 +86,7 @@ class PrioritizedBuffer:
         importance = (chances.min(1, keepdims=True) / chances) ** self._beta
         rows = {name: column.take(slots, 0) for name, column in self._rows.columns.items()}
         return Sample(
-            ids=self._rows.ids[slots],
+            ids=self._rows.ids_in(slots),
             observation=self._frames.observations(rows["observation"]),
             action=rows["action"],
             reward=rows["reward"],

@@ -41,6 +41,10 @@ class Ring:
         self._write(ids, rows)
         return ids
 
+    def ids_in(self, slots: Array) -> Array:
+        """For slots that hold a row. Quicker than reading `ids`, which no cache holds."""
+        return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
+
     def holds(self, ids: Array) -> Array:
         return np.asarray((self.ids[ids % self.capacity] == ids) & (ids >= self.oldest))
 
