@@ -66,6 +66,8 @@ def build_learner(
     halves = threads > 1 and config.family.uses_replay
     torch.set_num_threads((threads + 1) // 2 if halves else threads)  # each half has its own
     algorithm = make_algorithm(config, plan.spec, device)
+    if threads == 2 and device == CPU:  # with more, each operation is shared out already
+        algorithm.use_a_second_core()
     overlap = {"look_ahead": halves} if device == CPU else {"read_late": True}
     learner = Learner(config, algorithm, device, source, weights, **overlap)
     if state:

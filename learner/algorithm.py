@@ -21,6 +21,9 @@ class Algorithm(ABC):
 
     updates = 0
 
+    def use_a_second_core(self) -> None:  # noqa: B027
+        """Before anything else. What is learnt stays the same."""
+
     def calibrate(self, transitions: Transitions) -> None:  # noqa: B027
         """See a run's first sample, before anything is learnt."""
 
@@ -42,3 +45,6 @@ class Algorithm(ABC):
 
     @abstractmethod
     def restore(self, state: State) -> None: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass

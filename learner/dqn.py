@@ -14,6 +14,9 @@ from ..core.types import MASK, EnvSpec, Snapshot, State
 from .algorithm import Algorithm, Update
 from .device import Transitions
 from .optimizer import Optimizer
+from .split_optimizer import SplitOptimizer
+
+_WORTH_A_THREAD = 1_000_000  # weights in one layer
 
 
 class Batch(NamedTuple):
@@ -30,7 +33,7 @@ class DQN(Algorithm):
     """`apex`, `dqn` and `dueling-dqn` differ only in their settings."""
 
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        self._batch_size = config.learner.batch_size
+        self._config, self._batch_size = config, config.learner.batch_size
         self._target_period = config.updates_in(config.learner.target_period_steps)
         self._munchausen = config.learner.munchausen
         self._temperature = config.learner.munchausen_temperature if self._munchausen else 0.0
@@ -45,6 +48,12 @@ class DQN(Algorithm):
         # A user's encoder may branch on its inputs, which a graph cannot.
         self._descend = self._step if config.network.encoder else graphed(self._step, device)
         self._synced_at = 0.0  # in updates: when the last sync fell due
+
+    def use_a_second_core(self) -> None:
+        layer = self.online.dense[0]
+        assert isinstance(layer, torch.nn.Linear)
+        if layer.weight.numel() >= _WORTH_A_THREAD and not self._config.network.encoder:
+            self._optimizer = SplitOptimizer(self.online, self._config.learner, layer)
 
     def calibrate(self, transitions: Transitions) -> None:
         self.online.calibrate(transitions.observation)
@@ -118,6 +127,9 @@ class DQN(Algorithm):
         self._target.load(state["target"])
         self._target_weights = self._target.weights()
         self._optimizer.restore(state["optimizer"])
+
+    def close(self) -> None:
+        self._optimizer.close()
 
     def _sync_target(self, transitions: Transitions) -> None:
         """The scales move only here, so the two networks always read an observation alike."""

@@ -112,6 +112,7 @@ class Learner:
     def close(self) -> None:
         if self._helper:
             self._helper.shutdown()
+        self._algorithm.close()
 
     def _prepare(self, sample: Sample, transitions: Transitions) -> _Lesson:
         batches = self._algorithm.prepare(transitions)

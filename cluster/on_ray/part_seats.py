@@ -21,6 +21,8 @@ from .seat import Seat
 
 _SLICE_SECONDS = 0.5
 _LEARNER_COPY_SECONDS = 10.0
+# Ray lowers its workers' priority. The learner keeps its own, since its one thread sets the pace.
+_FIRST_FOR_A_CORE = {"runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class LearnerSeat(PartSeat):
     query = "counts"
 
     def __init__(self, around: Surroundings, options: dict[str, Any], state: State | None) -> None:
-        super().__init__("the learner", around, options)
+        super().__init__("the learner", around, options | _FIRST_FOR_A_CORE)
         self.counts = (0, 0)
         self.keep(state)
 

@@ -1,5 +1,6 @@
 """The Ray wiring, on one real cluster with two CPUs and a logical GPU."""
 
+import os
 import time
 from contextlib import closing, contextmanager
 
@@ -56,6 +57,16 @@ def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
         snapshot = wiring.published()
         arrays = [*snapshot.online.values(), *snapshot.target.values()]
         assert {(type(array), array.dtype.name) for array in arrays} == {(np.ndarray, "float32")}
+
+
+def test_the_other_parts_give_way_to_the_learner():
+    def niceness(seat):
+        return ray.get(seat.host.__ray_call__.remote(lambda _: os.nice(0)))
+
+    with wired("actors.count=1") as wiring:
+        wiring.start()
+        wait_until(lambda: wiring.advance().updates and wiring._evaluator.built)
+        assert niceness(wiring._learner) < min(map(niceness, (wiring._replay, *wiring._players)))
 
 
 @pytest.mark.parametrize("actors", [1, pytest.param(4, marks=pytest.mark.slow)])

@@ -1,4 +1,5 @@
 import copy
+import threading
 from contextlib import closing
 from unittest.mock import patch
 
@@ -62,7 +63,8 @@ class Rig:
 
 @pytest.mark.parametrize(("double", "errors"), [(True, [2.0, 0.5]), (False, [4.0, 1.5])])
 def test_an_update_against_values_worked_out_on_paper(double, errors):
-    config = config_for("cartpole", "network.dueling=false", f"learner.double={double}")
+    plain = "network.dueling=false", "network.scaling=false"
+    config = config_for("cartpole", *plain, f"learner.double={double}")
     dqn = DQN(config, NUMBER_SPEC, CPU)
     zeros = {name: np.zeros_like(array) for name, array in dqn.online.weights().items()}
     online, target = ({**zeros, "head.bias": np.float32(q)} for q in ([1, 2], [8, 4]))
@@ -110,6 +112,23 @@ def test_every_sample_is_learnt_and_broadcast_and_returns_a_priority(overlap):
 def test_looking_ahead_repeats_to_the_bit():
     first, second = (Rig(look_ahead=True).train(1500, chunk=500).dqn.state() for _ in range(2))
     np.testing.assert_equal(first, second)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_wide_layer_on_a_second_thread_learns_the_same_to_the_bit(precision):
+    words = "learner.batch_size=4", "learner.target_period_steps=1", "learner.max_gradient_norm=0.1"
+    config = config_for("breakout", "algo=dueling-dqn", f"network.precision={precision}", *words)
+    spec, rng = EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, 2), np.random.default_rng(0)
+    screens = {"screen": rng.integers(256, size=(12, 4, 84, 84), dtype=np.uint8)}
+    sample = to_device(sample_of(screens, rng.random(12)), CPU)
+    with closing(DQN(config, spec, CPU)) as plain, closing(DQN(config, spec, CPU)) as split:
+        split.use_a_second_core()
+        for dqn in (plain, split, plain, split):
+            dqn.refresh(sample)
+            for batch, rate in zip(dqn.prepare(sample), (1e-3, 1e-5, 1e-4), strict=True):
+                dqn.update(batch, rate)
+        np.testing.assert_equal(split.state(), plain.state())
+        assert any(thread.name.startswith("wide layer") for thread in threading.enumerate())
 
 
 def test_a_loss_that_is_not_finite_stops_the_learner_before_it_broadcasts():
