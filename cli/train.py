@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..core.presets import PRESETS
 from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
+from .collector import lasting_imports
 
 if TYPE_CHECKING:
     from ..core.loading import Request
@@ -48,7 +49,11 @@ def request_from(arguments: argparse.Namespace) -> "Request":
 def run(arguments: argparse.Namespace) -> int:
     started = time.time()
     request = request_from(arguments)
-    from ..cluster.training import train
+    with lasting_imports():
+        from ..cluster.training import train
+
+        if arguments.local:
+            import torch  # noqa: F401
 
     outcome = train(request, arguments.out, arguments.local, arguments.address, started)
     return 128 + outcome.signal if outcome.signal else 0

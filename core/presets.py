@@ -139,11 +139,19 @@ _POLICY_GRADIENT: Settings = {
 _RLLIB: Settings = {"env.flatten": True, "env.action_masks": False}
 
 _APEX_ON_CARTPOLE: Settings = {
-    "n_step": 10,
+    "gamma": 0.997,
+    "n_step": 20,
+    "network.hidden": [64, 64],
+    "network.scaling": True,
+    "exploration.base": 0.3,
+    "exploration.spread": 2.0,
     "exploration.decay_share": 0.01,
-    "learner.learning_rate": 2e-3,
+    "learner.learning_rate": 4e-3,
     "learner.target_period_steps": 128,
+    # A policy that balances comes and goes, so each is looked at.
+    "eval.episodes": 16,
     "eval.period_steps": 1_000,
+    "eval.share": 20.0,
 }
 
 _ALGORITHMS: dict[str, tuple[Settings, dict[str, Settings]]] = {
