@@ -103,7 +103,7 @@ def test_schedules_counters_and_the_config_survive_three_resumes(tmp_path):
 
 
 def test_a_finished_run_is_extended_at_its_last_learning_rate(tmp_path):
-    trained(tmp_path, "steps=2000")
+    trained(tmp_path, "steps=2000", "learner.learning_rate=2e-3")
     assert counts(resumed(tmp_path, "steps=3000", "actors.count=3")) == [3000, 250, 32_000, 3000]
     rates = [e.value for e in scalars_of(tmp_path)["learner/learning_rate"] if e.step > 2000]
     assert rates == pytest.approx([2e-4] * len(rates))
