@@ -126,3 +126,19 @@ class Chatty(gymnasium.Wrapper):
     def step(self, action):
         print("#" * 1000)
         return self.env.step(action)
+
+
+class Thermostat(gymnasium.Env):
+    """Shows float64 numbers, one of them constant. The format-3 fixture was trained on it."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.degrees, self.time = self.np_random.uniform(15, 25), 0
+        return np.array([self.degrees, 20.0]), {}
+
+    def step(self, action):
+        self.degrees, self.time = self.degrees + action - 0.5, self.time + 1
+        return np.array([self.degrees, 20.0]), -abs(self.degrees - 20), False, self.time == 10, {}
