@@ -21,7 +21,11 @@ ENV RAY_USAGE_STATS_ENABLED=0 \
     PYTHONUNBUFFERED=1 \
     PATH=/opt/rollick/bin:$PATH
 
-# For a GPU, build with TORCH=torch===2.13.0, which can only be PyPI's CUDA build.
+# GKE mounts the NVIDIA driver here, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin
+
+# For a GPU, build with TORCH=torch===2.13.0, which can only be PyPI's CUDA 13 build.
 ARG TORCH=torch==2.13.0+cpu
 ARG TORCH_LINKS=https://download.pytorch.org/whl/cpu/torch/
 COPY deploy/constraints.txt /src/
@@ -40,7 +44,7 @@ COPY envs /src/rollick/envs
 COPY learner /src/rollick/learner
 COPY replay /src/rollick/replay
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && rm -rf /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[rllib]" && rm -rf /src
 
 USER 10001
 WORKDIR /runs

@@ -39,6 +39,14 @@ def test_hadolint_passes_and_the_image_is_pinned_and_not_root():
     assert {path.name for path in (ROOT / "rollick").iterdir() if path.is_symlink()} < copied
 
 
+def test_the_image_looks_for_the_nvidia_driver_where_gke_mounts_it():
+    variables = dockerfile.image_environment(dockerfile.DEBIAN_PATH)
+    assert "/usr/local/nvidia/lib64" in variables.get("LD_LIBRARY_PATH", "").split(":")
+    folders = variables["PATH"].split(":")
+    assert folders[0] == "/opt/rollick/bin"
+    assert "/usr/local/nvidia/bin" in folders
+
+
 @pytest.mark.skipif(not COMPOSE, reason="needs docker-compose")
 @pytest.mark.parametrize("gpu", [False, True])
 def test_compose_accepts_the_files_and_publishes_on_loopback_only(gpu):
