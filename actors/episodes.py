@@ -1,5 +1,6 @@
 """Plays whole episodes, several at once."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ class Episode:
     length: int = 0
     over: bool = False
     capped: bool = False
+    trace: int = 0
+    """A hash of its actions, its rewards, and its first and last observations."""
     steps: list[tuple[Array, EnvStep]] = field(default_factory=list)
     """Each action and what came of it, if the player records."""
 
@@ -54,7 +57,7 @@ class EpisodePlayer:
             while idle and len(episodes) < len(seeds):
                 place = idle.pop()
                 observations.append(self._envs.reset(place, seeds[[len(episodes)]]))
-                episodes.append(Episode(place, observations[-1]))
+                episodes.append(Episode(place, observations[-1], trace=_hash(observations[-1], 0)))
                 playing.append(episodes[-1])
             actions, _ = policy.act(concatenate(observations), self._epsilon, rng)
             step = self._envs.step([episode.place for episode in playing], actions)
@@ -69,11 +72,17 @@ class EpisodePlayer:
 
     def _count(self, playing: list[Episode], actions: Array, step: EnvStep) -> None:
         results = step.reward.tolist(), step.terminated.tolist(), step.truncated.tolist()
-        for episode, reward, terminated, truncated in zip(playing, *results, strict=True):
+        rows = enumerate(zip(playing, actions.tolist(), *results, strict=True))
+        for row, (episode, action, reward, terminated, truncated) in rows:
             episode.reward += reward
             episode.length += 1
             episode.capped = episode.length >= self._cap and not terminated
             episode.over = episode.capped or terminated or truncated
-        if self._record:
-            for row, episode in enumerate(playing):
+            ending = _hash(step.reached, row) if episode.over else 0
+            episode.trace = hash((episode.trace, action, reward, ending))
+            if self._record:
                 episode.steps.append((actions[row : row + 1], step.row(row)))
+
+
+def _hash(observations: Arrays, row: int) -> int:
+    return zlib.crc32(b"".join(field[row].tobytes() for field in observations.values()))

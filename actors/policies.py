@@ -1,13 +1,12 @@
 """How each family of algorithms turns a snapshot into actions."""
 
-from functools import cached_property, partial
-
 import numpy as np
 import torch
 
 from ..core.algorithms import DEEP_Q, TABULAR
 from ..core.config import Config, NetworkConfig, TableConfig
 from ..core.tables import StateIndex
+from ..core.targets import bootstrap_value, masked, munchausen_bonus
 from ..core.types import MASK, Array, Arrays, EnvSpec, Snapshot
 from .inference import CPU, Inference
 
@@ -16,6 +15,8 @@ def make_policy(
     config: Config, spec: EnvSpec, training: bool, device: torch.device = CPU
 ) -> "OwnPolicy":
     if config.family is DEEP_Q:
+        if training and config.replay.alpha:
+            return PrioritizingQPolicy(spec, config, device)
         return QPolicy(spec, config.network, device)
     if config.family is TABULAR:
         return TablePolicy(spec, config.table, break_ties=training)
@@ -37,15 +38,13 @@ def epsilon_greedy(
 
 
 class QPolicy:
-    """Acts with the online weights, and values states with the target weights."""
+    """Acts epsilon-greedily on the online network's Q-values."""
 
     def __init__(self, spec: EnvSpec, config: NetworkConfig, device: torch.device = CPU) -> None:
-        self._make_network = partial(Inference, spec, config, device)
-        self._online = self._make_network()
+        self._online = Inference(spec, config, device)
 
     def load(self, snapshot: Snapshot) -> None:
         self._online.load(snapshot.online)
-        self._target_weights = snapshot.target  # loaded on first use: evaluation has none
 
     def act(
         self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
@@ -53,15 +52,38 @@ class QPolicy:
         return epsilon_greedy(self.preferences(observation), epsilon, rng)
 
     def preferences(self, observation: Arrays) -> Array:
-        return _masked(self._online(observation), observation)
+        return without_forbidden(self._online(observation), observation)
+
+
+class PrioritizingQPolicy(QPolicy):
+    """A `ValuePolicy` that gives both sides of the learner's TD error, for first priorities."""
+
+    def __init__(self, spec: EnvSpec, config: Config, device: torch.device = CPU) -> None:
+        super().__init__(spec, config.network, device)
+        self._target, self._learner = Inference(spec, config.network, device), config.learner
+
+    def load(self, snapshot: Snapshot) -> None:
+        super().load(snapshot)
+        self._target.load(snapshot.target)
+
+    def act(
+        self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Any Munchausen bonus is known by now, so it is taken off the action's value here."""
+        q, learner = self.preferences(observation), self._learner
+        actions, values = epsilon_greedy(q, epsilon, rng)
+        if learner.munchausen:
+            choices, taken = torch.from_numpy(q), torch.from_numpy(actions)
+            bonus = munchausen_bonus(choices, taken, learner.target_temperature)
+            values = values - learner.munchausen * bonus.numpy()
+        return actions, values
 
     def value(self, observation: Arrays) -> Array:
-        self._target.load(self._target_weights)
-        return np.asarray(_masked(self._target(observation), observation).max(1))
-
-    @cached_property
-    def _target(self) -> Inference:
-        return self._make_network()
+        q = torch.from_numpy(self._target(observation))
+        selector = torch.from_numpy(self._online(observation)) if self._learner.double else q
+        allowed = torch.from_numpy(observation[MASK]) if MASK in observation else None
+        temperature = self._learner.target_temperature
+        return bootstrap_value(q, masked(selector, allowed), temperature).numpy()
 
 
 class TablePolicy:
@@ -80,7 +102,7 @@ class TablePolicy:
         return epsilon_greedy(q, epsilon, rng)
 
     def preferences(self, observation: Arrays) -> Array:
-        return _masked(self._table[self._index.rows(observation)], observation)
+        return without_forbidden(self._table[self._index.rows(observation)], observation)
 
 
 class SoftmaxPolicy:
@@ -103,11 +125,11 @@ class SoftmaxPolicy:
         return actions, np.full(len(actions), np.nan)
 
     def preferences(self, observation: Arrays) -> Array:
-        return _masked(self._network(observation), observation)
+        return without_forbidden(self._network(observation), observation)
 
 
 OwnPolicy = QPolicy | TablePolicy | SoftmaxPolicy
 
 
-def _masked(preferences: Array, observation: Arrays) -> Array:
+def without_forbidden(preferences: Array, observation: Arrays) -> Array:
     return np.where(observation[MASK], preferences, -np.inf) if MASK in observation else preferences

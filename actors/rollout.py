@@ -75,5 +75,5 @@ def _packer(
     shaping = Shaping(n_step, config.gamma, actors.clip_rewards, actors.cut_at_life_loss)
     if not config.family.uses_replay:
         return ParcelPacker(index, shaping)
-    assert isinstance(policy, ValuePolicy)
-    return NStepPacker(spec, index, shaping, policy.value if config.replay.alpha else None)
+    bootstrap = policy.value if isinstance(policy, ValuePolicy) else None
+    return NStepPacker(spec, index, shaping, bootstrap)

@@ -13,6 +13,19 @@ _CONFIRMING_FACTOR = 4  # each attempt to confirm has this many times the episod
 _MOST_CONFIRMING_EFFORT = 20  # in evaluations of `eval.least_steps`
 
 
+def episodes_to_add(score: Score, error_share: float, env_steps: int, seconds: float) -> int:
+    """Say how many more episodes bring a closing score's standard error to a share of its mean.
+
+    They take at most `seconds`, and a tenth of the run's steps or three times those played so far.
+    """
+    played, steps = len(score.returns), sum(score.lengths)
+    if score.standard_error <= (wanted := error_share * abs(score.mean)):
+        return 0
+    needed = (score.standard_error / wanted) ** 2 - 1 if wanted else math.inf
+    affordable = min(max(3, env_steps / 10 / steps), seconds / max(score.seconds, 1e-9))
+    return min(math.floor(played * min(needed, affordable)), _MOST_EPISODES)
+
+
 class Selector:
     """Counts in steps, never in seconds, so that a run in one process repeats exactly."""
 
@@ -94,6 +107,12 @@ class Selector:
         self.best_mean = state["best_mean"]
         reached, wanted = state["solved_score"], self._config.solved_score
         self.solved = reached is not None and wanted is not None and reached >= wanted
+
+    @staticmethod
+    def without_scores(state: State, env_steps: int) -> State:
+        """Give a state that knows no best policy, and waits a whole pause to evaluate again."""
+        scores = dict.fromkeys(("last_judged", "best", "best_mean", "solved_score"))
+        return state | scores | {"started_at": env_steps}
 
     def _episodes_to_play_next(self, score: Score) -> int | None:
         config, played, steps = self._config, len(score.returns), sum(score.lengths)

@@ -23,7 +23,7 @@ from .statistics import (
 )
 
 _SCORING = ("eval.epsilon", "eval.max_episode_steps")
-_NO_PART_IN_THE_RESULT = ("seed", "eval.clips", "eval.final_episodes")
+_NO_PART_IN_THE_RESULT = ("seed", "eval.clips", "eval.final_episodes", "eval.final_error")
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,12 @@ class Comparison:
                 {"steps", "minutes"} & set(varied)
             ),
             "The runs are scored under different rules.": bool(set(_SCORING) & set(varied)),
+            "Some runs learnt nothing: they ended before their first update.": any(
+                not record.summary["updates"] for record in self.records
+            ),
+            "Some final scores are of episodes that were all the same.": any(
+                record.summary["score"].get("all_the_same") for record in self.records
+            ),
             "Some episodes were stopped at the evaluation's step limit.": any(
                 record.summary["score"]["capped_episodes"] for record in self.records
             ),

@@ -15,7 +15,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..core.errors import RefusedError
-from ..core.files import replacing
+from ..core.files import writing_output
 from ..core.presets import FULL_SIZE, is_atari
 from ..core.run_folder import PolicyName, RunFolder
 from ..core.types import Array, Arrays
@@ -24,7 +24,7 @@ from ..envs.atari import PREPROCESSING, AtariBatch
 from ..envs.leaves import assemble, leaves
 from ..envs.making import make_env
 from ..envs.muffling import Muffling
-from ..envs.spaces import MASK_KEY
+from ..envs.spaces import MASK_KEY, given_mask
 from .agent import Agent
 from .portable import Portable
 
@@ -46,7 +46,7 @@ def export(run: RunFolder, name: PolicyName, to: Path) -> None:
     write = _write_onnx if to.suffix.lower() == ".onnx" else _write_program
     for noisy in ("torch.onnx", "torch.export", "onnxscript"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), replacing(to) as file:
+    with warnings.catch_warnings(action="ignore"), writing_output(to) as file:
         program = torch.export.export(model, example, dynamic_shapes=dynamic)
         data, run_it = write(program, agent, example)
         for some in (moments[:1], moments):
@@ -117,7 +117,9 @@ def _play(agent: Agent) -> list[Moment]:
     with Muffling(), closing(make_env(config)) as env:
         observation, info = env.reset(seed=0)
         while len(moments) < CHECKED_OBSERVATIONS:
-            moments.append(copy.deepcopy((observation, {MASK_KEY: (info or {}).get(MASK_KEY)})))
+            moments.append(
+                copy.deepcopy((observation, {MASK_KEY: given_mask(observation, info or {})}))
+            )
             observation, _, terminated, truncated, info = env.step(agent.act(*moments[-1]))
             if terminated or truncated:
                 observation, info = env.reset()

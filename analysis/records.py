@@ -8,7 +8,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ..core.errors import RefusedError
-from ..core.loading import settings_of
+from ..core.loading import as_json, settings_of
 from ..core.presets import Settings
 from ..core.run_folder import RunFolder
 from ..core.types import Array
@@ -51,7 +51,10 @@ def read_record(path: Path) -> Record:
     if summary is None or not run.is_finished:
         state = f"ended with {summary['stop_reason']!r}" if summary else "has no summary.json"
         raise RefusedError(f"{path} is not a finished run: it {state}")
-    return Record(path, settings_of(run.config()), summary, _read_curve(path))
+    settings = as_json(settings_of(run.config()))
+    if code := summary.get("env_code"):  # it tells runs apart just as a setting does
+        settings["env.code"] = code
+    return Record(path, settings, summary, _read_curve(path))
 
 
 def _read_curve(path: Path) -> Curve:

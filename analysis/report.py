@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import io
 import math
 import statistics
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from typing import Any
 import jinja2
 
 from ..core.errors import RefusedError
+from ..core.files import writing_output
+from ..core.scores import format_score
 from .comparison import Comparison
 from .plots import draw
 from .statistics import Estimate
@@ -37,23 +40,24 @@ def claim_folder(out: Path) -> None:
 
 def write_report(comparison: Comparison, out: Path) -> Path:
     plots = draw(comparison)
-    for name, png in plots.items():
-        (out / f"{name}.png").write_bytes(png)
+    contents = {f"{name}.png": png for name, png in plots.items()}
     for name, table in {"runs": _runs, "estimates": _estimates, "curves": _curves}.items():
-        rows = list(table(comparison))
-        with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            writer.writerows(rows)
+        rows, text = list(table(comparison)), io.StringIO(newline="")
+        writer = csv.DictWriter(text, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+        contents[f"{name}.csv"] = text.getvalue().encode()
 
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    jinja.filters.update(interval=interval, median=statistics.median)
+    jinja.filters.update(interval=interval, score=format_score, median=statistics.median)
     page = jinja.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         comparison=comparison,
         runs=list(_runs(comparison)),
         plots={name: base64.b64encode(png).decode() for name, png in plots.items()},
     )
-    (out / "report.html").write_text(page, "utf-8")
+    for name, data in (contents | {"report.html": page.encode()}).items():
+        with writing_output(out / name) as file:
+            file.write(data)
     return out / "report.html"
 
 
@@ -70,7 +74,9 @@ def as_text(comparison: Comparison) -> str:
 
 def interval(estimate: Estimate) -> str:
     value, low, high = estimate
-    return f"{value:.2f}" if math.isnan(low) else f"{value:.2f} [{low:.2f}, {high:.2f}]"
+    if math.isnan(low):
+        return format_score(value)
+    return "{} [{}, {}]".format(*(format_score(each, high - low) for each in estimate))
 
 
 def _runs(comparison: Comparison) -> Rows:

@@ -1,6 +1,7 @@
 """Estimates over seeds, and whether two sets of seeds really differ."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -74,6 +75,6 @@ def holm(p_values: list[float]) -> list[float]:
 
 def _welch(a: Array, b: Array) -> float:
     if np.ptp(a) == np.ptp(b) == 0:  # no spread, so the t statistic is undefined
-        return float(np.isclose(a[0], b[0]))
+        return float(math.isclose(a[0], b[0], rel_tol=1e-6))
     moments = (a.mean(), a.std(ddof=1), len(a), b.mean(), b.std(ddof=1), len(b))
     return float(stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)

@@ -92,7 +92,7 @@ def spell(wiring: Wiring, saver: Saver | None, seconds: float = SPELL_SECONDS) -
 
 def measure(run: RunFolder, rounds: int) -> None:
     watcher, start = PeakMemory(), time.time()
-    checkpoint = CheckpointStore(run.checkpoints_path).load()
+    checkpoint = run.checkpoints().load()
     assert checkpoint is not None
     request = resumed_request(run, checkpoint, LEARNING | {"steps": 10**9}, start)
     with (

@@ -82,7 +82,7 @@ def measure(actors: int, spec: str, seconds: float, **settings: Any) -> Load:
     plan = make_plan(request, SPECS[spec], 0, Hardware(16, 16, 64 * GIB, gpu=True), on_ray=False)
     options = {"num_cpus": 0, "enable_task_events": False}
     replay = ray.remote(MeteredReplay).options(**options).remote()
-    ray.get(replay.build.remote(plan))
+    ray.get(replay.build.remote(plan, 0.0))
     link = LearnerLink(Caller("learner", 0))
     link.connect(replay)
     link.publish(Snapshot(0, WEIGHTS, WEIGHTS))

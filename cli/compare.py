@@ -78,9 +78,8 @@ def _train(arguments: argparse.Namespace, out: Path) -> list[Path]:
         out,
     )
     from ..analysis.report import claim_folder
-    from ..cluster.sweeping import check_sweep, finish_sweep
+    from ..cluster.sweeping import finish_sweep
 
-    check_sweep(runs)
     claim_folder(out)
     finish_sweep(runs, arguments.address)
     return [run.path for run in runs]

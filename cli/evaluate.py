@@ -23,11 +23,13 @@ def run(arguments: argparse.Namespace) -> int:
     from ..core.run_folder import PolicyName, RunFolder
 
     folder = RunFolder.open(arguments.run)
-    from ..analysis.scoring import score_run
+    from ..analysis.scoring import caveats, score_run
 
     policy: PolicyName = "last" if arguments.last else "best"
     with redirect_stdout(sys.stderr):  # an environment may print
         score = score_run(folder, policy, arguments.episodes, arguments.seed)
+        for caveat in caveats(folder, policy):
+            print(caveat)
     if arguments.json:
         print(json.dumps({"policy": policy, **score.as_json()}))
     else:

@@ -1,12 +1,13 @@
 """Parses the command line, and turns errors into exit codes."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import DiskFullError, RefusedError
+from ..core.errors import DiskFullError, FolderLostError, RefusedError
 from ..core.version import VERSION
 from . import compare, config, evaluate, export, play, resume, runs, serve, stop, submit, train
 
@@ -29,8 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-        return int(arguments.command(arguments))
-    except (RefusedError, DiskFullError) as error:
+        code = int(arguments.command(arguments))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 128 + signal.SIGPIPE
+    except (RefusedError, DiskFullError, FolderLostError) as error:
         print(f"rollick: {error}", file=sys.stderr)
         return 2 if isinstance(error, RefusedError) else 1
     except KeyboardInterrupt:

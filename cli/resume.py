@@ -1,9 +1,9 @@
 """Carry a run on from its last checkpoint, or extend it."""
 
 import argparse
-import time
 from pathlib import Path
 
+from ..core import clock
 from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
 
 _FLAGS = BUDGET_FLAGS | ACTORS_FLAG
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    started = time.time()
+    started = clock.now()
     from ..core.loading import parse_overrides
 
     overrides = parse_overrides(arguments.overrides + as_overrides(arguments, _FLAGS))

@@ -1,10 +1,10 @@
 """Train an agent."""
 
 import argparse
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core import clock
 from ..core.presets import PRESETS
 from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
 from .collector import lasting_imports
@@ -47,7 +47,7 @@ def request_from(arguments: argparse.Namespace) -> "Request":
 
 
 def run(arguments: argparse.Namespace) -> int:
-    started = time.time()
+    started = clock.now()
     request = request_from(arguments)
     with lasting_imports():
         from ..cluster.training import train

@@ -1,11 +1,11 @@
 """Turns the parts' tallies into TensorBoard scalars, against environment steps."""
 
-import time
 from collections import defaultdict
 from pathlib import Path
 
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from ..core import clock
 from ..core.metrics import Tally
 from ..core.types import ReplayStatus, State
 from .event_log import EventLog
@@ -40,14 +40,10 @@ class Charts:
         self._log = EventLog(folder, first_step, saved["mark"] if saved else None)
         self._next_step: defaultdict[str, int] = defaultdict(lambda: first_step)
         self._episodes: int = saved["episodes"] if saved else 0
-        self.start_clock(ReplayStatus(0, 0, 0, 0.0, False))
+        self.start_clock()
 
-    def start_clock(self, status: ReplayStatus) -> None:
-        self._since, self._before = time.monotonic(), status
-
-    @property
-    def seconds_since_written(self) -> float:
-        return time.monotonic() - self._since
+    def start_clock(self) -> None:
+        self._since = clock.now()
 
     @property
     def busy_shares(self) -> dict[str, float]:
@@ -58,12 +54,10 @@ class Charts:
         self, status: ReplayStatus, tally: Tally, totals: dict[str, float]
     ) -> dict[str, float]:
         """`tally` holds all that was gathered since the last call. Gives the scalars."""
-        seconds = self.seconds_since_written
+        seconds = max(clock.now() - self._since, 1e-6)
         scalars = tally.means() | totals
         self._episodes += tally.counts["score/train"]
         scalars["actors/episodes"] = self._episodes
-        scalars["speed/steps_per_second"] = (status.env_steps - self._before.env_steps) / seconds
-        scalars["speed/samples_per_second"] = (status.samples - self._before.samples) / seconds
         if self._config.family.uses_replay:
             scalars["replay/size"] = status.size
             if (paying := status.env_steps - self._config.replay.warmup_steps) > 0:
@@ -73,7 +67,7 @@ class Charts:
             self._busy_seconds[part] += (busy := tally.busy_seconds[part] / count)
             scalars[f"waiting/{part}"] = max(0, 1 - busy / seconds)
         self.write(status.env_steps, scalars | _at_a_glance(scalars))
-        self.start_clock(status)
+        self.start_clock()
         return scalars
 
     def write(self, env_steps: int, scalars: dict[str, float]) -> None:

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column
 
+from ..core.scores import format_score
+
 _LINE_SECONDS = 10
 
 
@@ -49,7 +51,7 @@ class Display:
         self, share: float, env_steps: int, score: float | None, speed: float, seconds_left: float
     ) -> None:
         text = (
-            f"{env_steps:,} steps | score {'-' if score is None else f'{score:.1f}'} | "
+            f"{env_steps:,} steps | score {'-' if score is None else format_score(score)} | "
             f"{speed:,.0f} steps/s | {clock(seconds_left)} left"
         )
         self._bar.update(self._task, completed=share, description=text)

@@ -1,6 +1,5 @@
 """One command's hold on a run: from the queue, through any change of node, to its end."""
 
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import errors
+from ..core import clock, errors
 from ..core.checkpoints import Checkpoint, CheckpointStore
 from ..core.config import Config
 from ..core.loading import Request, settings_of
@@ -22,7 +21,7 @@ from .display import Display
 from .monitor import Monitor
 from .presence import Presence
 from .restarts import Restarts
-from .resuming import resumed_request
+from .resuming import resumption
 from .saving import Saver
 from .service.places import current_job
 from .signals import StopRequest
@@ -89,10 +88,10 @@ class Driver:
                 self._display.say(f"Stopped. Carry on: {self._venue.resume_command(self._run)}")
             except errors.DisplacedError as error:
                 steps = self._summary["env_steps"]
-                moves.worked(time.time() - self._began, steps)
+                moves.worked(clock.now() - self._began, steps)
                 moves.failed(error, steps)
                 self._display.say(f"Moving the run: {error}.")
-                self._reload(started := time.time())
+                self._reload(started := clock.now())
 
     def _wait(self, reason: str) -> None:
         if not self._taken:
@@ -108,8 +107,8 @@ class Driver:
         run.write_config(config)
         if not (self._job and self._job.is_revival):  # the keeper never overrules a user's stop
             run.stop_path.unlink(missing_ok=True)
-        self._store = self._store or CheckpointStore(run.checkpoints_path)
-        self._display = self._held.enter_context(closing(Display(run.log_path)))
+        self._store = self._store or run.checkpoints()
+        self._display = self._held.enter_context(closing(Display(run.root / "train.log")))
         self._presence = Presence(run, config, self._stop, **status)
         self._held.callback(self._presence.close)
         self._taken = True
@@ -123,12 +122,12 @@ class Driver:
 
     def _reload(self, started: float) -> None:
         assert self._store
-        self._checkpoint = self._store.load()
-        if self._checkpoint:
-            self._request = resumed_request(self._run, self._checkpoint, self._insisted(), started)
+        if checkpoint := self._store.load():
+            resumed = resumption(self._run, checkpoint, self._insisted(), started)
+            self._request, _, self._checkpoint = resumed
 
     def _supervise(self, wiring: Wiring) -> None:
-        plan, checkpoint, self._began = wiring.plan, self._checkpoint, time.time()
+        plan, checkpoint, self._began = wiring.plan, self._checkpoint, clock.now()
         if self._taken:
             self._run.write_config(plan.config)
             self._presence.update(state="running", detail="")
@@ -138,17 +137,18 @@ class Driver:
         run, say, again = self._run, self._display.say, self._venue.resume_command(self._run)
         saved_charts = checkpoint.state["monitor"]["charts"] if checkpoint else None
         with (
-            closing(Charts(run.path, plan, saved_charts)) as charts,
+            closing(Charts(run.root, plan, saved_charts)) as charts,
             closing(Saver(wiring, self._store, checkpoint)) as saver,
         ):
             for line in messages.opening(plan, checkpoint):
                 say(line)
-            monitor = Monitor(plan.budget, charts, self._display, self._presence.update)
+            monitor = Monitor(plan, charts, self._display, self._presence.update)
             supervisor = Supervisor(wiring, run, saver, monitor, self._stop)
             try:
                 say(messages.training(plan.config, supervisor.start(checkpoint)))
                 supervisor.train()
             except Exception as error:
+                run.check_in_place()
                 if not isinstance(error, errors.DisplacedError):
                     self._display.log(traceback.format_exc())
                     say(f"The run failed. To carry on from its last checkpoint: {again}")
@@ -157,6 +157,8 @@ class Driver:
                 self._summary = supervisor.summary()
                 run.write_summary(self._summary)
             say(messages.closing(run.path, self._summary, supervisor.score, again))
+            if shortfall := messages.nothing_learnt(plan.config, self._summary, checkpoint):
+                say(shortfall)
             if self._summary["env_steps"] > plan.budget.steps_before:
                 in_turns = self._venue.local and not plan.threaded
                 say(bottleneck(charts.busy_shares, plan.config, in_turns))

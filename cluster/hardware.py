@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,13 +26,19 @@ def usable_cores(root: Path = _ROOT) -> int:
 def available_memory(root: Path = _ROOT) -> int:
     """In bytes. File cache counts as available, since the kernel gives it up."""
     room = [psutil.virtual_memory().available]
+    used = psutil.Process().memory_info()
+    for kind, held in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.rss)):
+        if (
+            allowed := resource.getrlimit(kind)[0]
+        ) != resource.RLIM_INFINITY:  # as `ulimit -v` sets
+            room.append(allowed - held)
     for group in _control_groups("memory", root):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():
             words = _words(group / "memory.stat")
             stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-            held = ("anon", "shmem", "kernel") if "anon" in stat else ("total_rss", "total_shmem")
-            room.append(int(limit[0]) - sum(stat.get(name, 0) for name in held))
+            kinds = ("anon", "shmem", "kernel") if "anon" in stat else ("total_rss", "total_shmem")
+            room.append(int(limit[0]) - sum(stat.get(name, 0) for name in kinds))
     return max(0, min(room))
 
 

@@ -1,8 +1,10 @@
 """Has policies evaluated, and keeps those worth keeping."""
 
+import math
 from dataclasses import replace
 
-from ..actors.selection import Selector
+from ..actors.selection import Selector, episodes_to_add
+from ..core import clock
 from ..core.run_folder import RunFolder
 from ..core.scores import Score, Trial
 from ..core.seeds import Purpose
@@ -10,6 +12,9 @@ from ..core.types import Snapshot, State
 from .monitor import Monitor
 from .signals import StopRequest
 from .wiring import Wiring
+
+_EXTRA_SHARE = 0.1  # of the training time, for more episodes behind a rough closing score
+_MIN_EXTRA_SECONDS, _MAX_EXTRA_SECONDS = 10.0, 120.0
 
 
 class Judge:
@@ -52,6 +57,7 @@ class Judge:
         self._wiring.evaluate(replace(trial, pictures=settings.clips > 0))
         if score := self._await_score():
             self._monitor.record_pictures(score)
+            score = self._refined(trial, score)
             if selector.best is None:
                 self._monitor.record_score(score, self._monitor.status.env_steps)
         return score
@@ -62,6 +68,19 @@ class Judge:
     def restore(self, state: State) -> None:
         self._clips = state["clips"]
         self.selector.restore(state["selector"])
+
+    def _refined(self, trial: Trial, score: Score) -> Score:
+        """Add episodes to a score that is too rough. They count only if all of them end in time."""
+        monitor, share = self._monitor, self._config.eval.final_error
+        seconds = _EXTRA_SHARE * monitor.training_seconds
+        seconds = min(max(seconds, _MIN_EXTRA_SECONDS), _MAX_EXTRA_SECONDS)
+        episodes = episodes_to_add(score, share, monitor.status.env_steps, seconds) if share else 0
+        if not episodes:
+            return score
+        monitor.say(f"Playing {episodes:,} more episodes, for a closer score.")
+        self._wiring.evaluate(replace(trial, episodes=episodes, index=trial.index + 1))
+        more = self._await_score(deadline=clock.now() + 2 * seconds)
+        return score.joined(more) if more else score
 
     def _hold_a_rematch(self) -> None:
         if trial := self.selector.rematch():
@@ -75,8 +94,8 @@ class Judge:
             self._run.save_policy("best", best)
             self._saved_best = best
 
-    def _await_score(self) -> Score | None:
-        while not self._stop.signal:
+    def _await_score(self, deadline: float = math.inf) -> Score | None:
+        while not self._stop.signal and clock.now() < deadline:
             if score := self._wiring.advance().score:
                 return score
         return None

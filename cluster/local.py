@@ -3,17 +3,20 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+import torch
 
 from ..core.checkpoints import Checkpoint
 from ..core.loading import Request
 from ..core.metrics import Tally
 from ..core.scores import Score, Trial
 from ..core.types import EnvSpec, ReplayStatus, Segment, Snapshot
-from ..learner.device import choose_device
+from ..learner.device import gpu_fault, learner_device
 from . import parts
 from .allocator import reuse_freed_memory
 from .hardware import available_memory, usable_cores
-from .planning import Hardware, Plan, make_plan
+from .planning import Hardware, Plan, insists_on_gpu, make_plan
 from .threaded import ThreadedWiring
 from .wiring import NO_LIFELINE, Capture, Lifeline, Report, Wiring
 
@@ -21,8 +24,11 @@ _EVALUATION_SLICE_SECONDS = 0.25
 
 
 def local_plan(request: Request, spec: EnvSpec, started: float) -> Plan:
-    gpu = choose_device(request.config.learner.device).type == "cuda"
+    learner_device(insists_on_gpu(request.config))  # may refuse
+    gpu = request.config.learner.device != "cpu" and gpu_fault() is None
     hardware = Hardware(usable_cores(), usable_cores(), available_memory(), gpu)
+    if request.config.learner.device != "cpu" and torch.cuda.device_count():
+        hardware = replace(hardware, gpu_fault=gpu_fault())
     return make_plan(request, spec, started, hardware, on_ray=False)
 
 

@@ -5,15 +5,16 @@ from functools import partial
 import torch
 
 from ..actors.evaluation import Evaluator
-from ..actors.filming import illustrations
+from ..actors.filming import ClipMaker
 from ..actors.inference import CPU
 from ..actors.policies import make_policy
 from ..actors.rollout import Rollout
 from ..core.checkpoints import Checkpoint
 from ..core.protocols import BatchSource, ExperienceSink, Policy, WeightSink, WeightSource
+from ..core.seeds import seed_globals
 from ..core.types import Snapshot, State
 from ..envs.factory import make_envs
-from ..learner.device import choose_device
+from ..learner.device import learner_device
 from ..learner.factory import make_algorithm
 from ..learner.loop import Learner
 from ..replay.factory import make_store
@@ -50,6 +51,7 @@ def build_rollout(
     device: torch.device = CPU,
 ) -> Rollout:
     config, spec = plan.config, plan.spec
+    seed_globals(config.seed + index)  # an environment's constructor may draw from them
     make = partial(make_envs, config.env, threads=threads)
     policy = make_policy(config, spec, training=True, device=device)
     rollout = Rollout(config, spec, index, make, policy, sink, weights)
@@ -62,7 +64,7 @@ def build_learner(
     plan: Plan, source: BatchSource, weights: WeightSink, state: State | None
 ) -> Learner:
     config, threads = plan.config, plan.learner_threads
-    device = choose_device(config.learner.device)
+    device = learner_device(plan.gpu)
     halves = threads > 1 and config.family.uses_replay
     torch.set_num_threads((threads + 1) // 2 if halves else threads)  # each half has its own
     algorithm = make_algorithm(config, plan.spec, device)
@@ -81,4 +83,5 @@ def build_evaluator(
     config = plan.config
     policy = policy or make_policy(config, plan.spec, training=False, device=device)
     make_env = partial(make_envs, config.env, 1)
-    return Evaluator(config.eval, make_env, policy, partial(illustrations, config), threads)
+    clip_maker = ClipMaker(config) if config.eval.clips else None
+    return Evaluator(config.eval, make_env, policy, clip_maker, threads)

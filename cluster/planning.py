@@ -1,6 +1,7 @@
 """Fits a request to the hardware, or refuses it."""
 
 import math
+import os
 import sys
 from dataclasses import dataclass
 
@@ -12,10 +13,12 @@ from ..core.loading import Request, restore_config, settings_of
 from ..core.presets import gpu_settings, is_atari
 from ..core.types import EnvSpec
 from ..replay.sizing import largest_capacity, replay_bytes
+from .memory import working_memory
 
 GIB = 2**30
 _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
 _RAY_BYTES = GIB
+_ORDINARY_BYTES = GIB  # the working memory that the processes' own allowances cover
 _MOST_THREADS = 16  # more do not speed up batches of this size
 _MOST_WORKERS_PER_CORE = 5
 _THREADED_ACTORS = 4  # enough that some emulate while others wait for their actions
@@ -35,6 +38,8 @@ class Hardware:
     """Bytes that Ray lets its actors reserve on that node."""
     other_nodes: tuple[int, ...] = ()
     """The cores of each of the others."""
+    gpu_fault: str | None = None
+    """Why torch cannot use a GPU that is there."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,23 @@ class Plan:
     """The caller's code that another process could not import."""
     threaded: bool = False
     """Whether, in one process, the parts work at once and not in turns."""
+    gpu: bool = False
+    """Whether the learner has one."""
+    env_code: str | None = None
+    """As in the request."""
+
+
+def insists_on_gpu(config: Config) -> bool:
+    device = config.learner.device
+    return device == "cuda" or (device == "auto" and os.environ.get("ROLLICK_REQUIRE_GPU") == "1")
 
 
 def make_plan(
     request: Request, spec: EnvSpec, started: float, hardware: Hardware, on_ray: bool
 ) -> Plan:
     config, notices = _scaled(request, hardware), []
+    if hardware.gpu_fault:
+        notices.append(f"Training on the CPU: there is a GPU, but {hardware.gpu_fault}.")
     emulates = is_atari(config.env.id) and config.family.uses_replay
     threaded = hardware.gpu and emulates and not on_ray and config.learner.threads != 1
     fitted = _actors_for(config, hardware) if on_ray else _THREADED_ACTORS if threaded else 1
@@ -77,6 +93,7 @@ def make_plan(
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
+    room -= _working_bytes(config, spec, room)
     config, lowered = _fit_replay(config, spec, room, request.chosen)
     notices += lowered
     if config.family.uses_replay and (config.steps or math.inf) <= config.replay.warmup_steps:
@@ -87,7 +104,10 @@ def make_plan(
     budget = request.budget or Budget(config.steps, config.minutes, started)
     lent = pack_lent() if on_ray else b""
     return Plan(
-        config, spec, budget, threads, cpu_share, tuple(notices), request.chosen, lent, threaded
+        *(config, spec, budget, threads, cpu_share, tuple(notices), request.chosen, lent),
+        threaded=threaded,
+        gpu=hardware.gpu,
+        env_code=request.env_code,
     )
 
 
@@ -118,6 +138,19 @@ def _actors_for(config: Config, hardware: Hardware) -> int:
     """A GPU can keep up with every spare core. A CPU learner needs three for each actor."""
     wanted = hardware.cores - 2 if hardware.gpu else hardware.cores // 4
     return max(1, min(wanted, config.actors.envs // _FEWEST_ENVS_PER_ACTOR))
+
+
+def _working_bytes(config: Config, spec: EnvSpec, available: int) -> int:
+    """Give what the run needs beyond its replay and its processes, or refuse it as too much."""
+    needs = working_memory(config, spec)
+    needed = max(0, sum(needs.values()) - _ORDINARY_BYTES)
+    if needed > max(0, available):
+        raise RefusedError(
+            f"the run needs about {needed / GIB:,.1f} GiB, most of it for "
+            f"{max(needs, key=needs.__getitem__)}, and {max(0, available) / GIB:.1f} GiB is "
+            f"available"
+        )
+    return needed
 
 
 def _fit_replay(

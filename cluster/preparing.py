@@ -1,20 +1,25 @@
 """Tries a request's environment, and settles the defaults that depend on it."""
 
+import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
-from ..core.algorithms import TABULAR
+from ..core.algorithms import RLLIB, TABULAR
 from ..core.config import Config
 from ..core.errors import RefusedError
 from ..core.fitting import Traits
 from ..core.loading import Request, make_request
-from ..core.pictures import check_convolutions
 from ..core.presets import FULL_SIZE, is_atari
 from ..core.references import with_files_moved
+from ..core.shapes import check_convolutions
 from ..core.tables import StateIndex
 from ..core.types import EnvSpec
 from ..envs.atari import canonical_id
+from ..envs.making import env_code
 from ..envs.probing import refusing, try_out
 from .service.places import current_job
+
+_RLLIB_NEEDS = ("tree", "ormsgpack")  # RLlib itself ships with Ray, and fails without these
 
 
 def prepared(request: Request) -> tuple[Request, EnvSpec]:
@@ -26,7 +31,8 @@ def prepared(request: Request) -> tuple[Request, EnvSpec]:
         given = given | {"env.id": canonical_id(str(given["env.id"]))}
     request = make_request(request.name, request.preset_id, given)
     traits = _checked_traits(request.config)
-    return make_request(request.name, request.preset_id, given, traits), traits.spec
+    request = make_request(request.name, request.preset_id, given, traits)
+    return replace(request, env_code=env_code(request.config.env)), traits.spec
 
 
 def checked_spec(config: Config) -> EnvSpec:
@@ -37,6 +43,11 @@ def _checked_traits(config: Config) -> Traits:
     """Refuses an environment that cannot be made, or that the algorithm cannot learn."""
     if config.env.screen_size != FULL_SIZE and not is_atari(config.env.id):
         raise RefusedError("env.screen_size is for Atari; use the wrapper ResizeObservation")
+    if config.family is RLLIB and not all(map(importlib.util.find_spec, _RLLIB_NEEDS)):
+        raise RefusedError(
+            f"{config.algo} needs RLlib, which is the extra `rllib`. "
+            f'In a clone: pip install ".[rllib]"'
+        )
     traits = try_out(config.env)
     if config.network.convolutions and not config.network.encoder:
         check_convolutions(config.network.convolutions, traits.spec)

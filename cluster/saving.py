@@ -18,7 +18,8 @@ _SHORTEST_PERIOD_SECONDS = 5.0
 class Saver:
     def __init__(self, wiring: Wiring, store: CheckpointStore, start: Checkpoint | None) -> None:
         self._wiring, self._store = wiring, store
-        self._saved_rows = start.saved_rows if start else {}
+        self._start, self._has_committed = start, False
+        self._build_on(start)
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writes: deque[Future[None]] = deque()
         self._fault: Exception | None = None
@@ -45,13 +46,15 @@ class Saver:
                 return capture
 
     def commit(self, env_steps: int, state: State) -> None:
+        self._has_committed = True
         self._submit(self._store.commit, env_steps, state)
 
     def last_checkpoint(self) -> Checkpoint | None:
         """For a new replay. Rows saved since are forgotten, as it will not have them."""
         self.wait()
-        checkpoint = self._store.load()
-        self._saved_rows = checkpoint.saved_rows if checkpoint else {}
+        # Until the first commit, the one on the disk may hold a replay of another task.
+        checkpoint = self._store.load() if self._has_committed else self._start
+        self._build_on(checkpoint)
         return checkpoint
 
     def wait(self, leaving: int = 0) -> None:
@@ -63,6 +66,10 @@ class Saver:
 
     def close(self) -> None:
         self._writer.shutdown(cancel_futures=True)
+
+    def _build_on(self, checkpoint: Checkpoint | None) -> None:
+        self._store.build_on(checkpoint)
+        self._saved_rows = checkpoint.saved_rows if checkpoint else {}
 
     def _catch_up(self) -> None:
         self.wait(_MOST_WAITING)

@@ -1,12 +1,13 @@
 """Watches a run: has it evaluated and saved, and decides when it ends."""
 
+import time
 from contextlib import suppress
 from signal import SIGINT
 from typing import Any
 
 from ..core.checkpoints import Checkpoint
 from ..core.errors import DisplacedError
-from ..core.loading import settings_of
+from ..core.loading import as_json, settings_of
 from ..core.run_folder import RunFolder
 from ..core.scores import Score
 from ..core.types import Snapshot
@@ -15,6 +16,8 @@ from .monitor import Monitor
 from .saving import Saver
 from .signals import StopRequest
 from .wiring import Capture, Lifeline, Wiring
+
+_CHECK_SECONDS = 0.25
 
 
 class Supervisor:
@@ -26,6 +29,7 @@ class Supervisor:
         self._budget = wiring.plan.budget
         self._judge = Judge(wiring, run, monitor, stop)
         self._stop_reason = "error"  # until the run shows otherwise
+        self._next_check = 0.0
         self.score: Score | None = None
         """The best policy's."""
 
@@ -34,6 +38,9 @@ class Supervisor:
         if checkpoint:
             self._judge.restore(checkpoint.state["judge"])
             self._monitor.restore(checkpoint.state["monitor"], checkpoint.state["learner"])
+            if checkpoint.task_changed:
+                self._run.set_best_aside(self._budget.steps_before)
+                self._monitor.forget_score()
         self._run.rewind(self._budget.steps_before)
         monitor = self._monitor
         lifeline = Lifeline(self._saver.last_checkpoint, monitor.say, monitor.record_restart)
@@ -56,6 +63,7 @@ class Supervisor:
             self.score = self._judge.score_the_best(final)
             self._commit(capture)  # the best policy may have changed
             self._saver.wait()
+        self._run.check_in_place()
         self._stop_reason = reason
 
     def summary(self) -> dict[str, Any]:
@@ -70,6 +78,7 @@ class Supervisor:
             "training_seconds": round(monitor.training_seconds, 2),
             "restarts": monitor.restarts,
             "best_policy_updates": best.version if best else monitor.updates,
+            "env_code": self._wiring.plan.env_code,
             "score": self.score.as_json() if self.score else None,
         }
 
@@ -81,6 +90,7 @@ class Supervisor:
         self._judge.save_policies(first)
         self._run.save_stage(self._budget.steps_before, first)
         while (reason := self._reason_to_stop()) is None:
+            self._check_folder()
             self._judge.begin_if_due()
             self._saver.keep_up()
             if self._saver.is_due:
@@ -91,6 +101,11 @@ class Supervisor:
             if report.score is not None:
                 self._judge.record(report.score)
         return reason
+
+    def _check_folder(self) -> None:
+        if (now := time.monotonic()) >= self._next_check:
+            self._next_check = now + _CHECK_SECONDS
+            self._run.check_in_place()
 
     def _reason_to_stop(self) -> str | None:
         if self._stop.signal:
@@ -117,7 +132,8 @@ class Supervisor:
             return
         plan = self._wiring.plan
         state = {
-            "settings": settings_of(plan.config),
+            "settings": as_json(settings_of(plan.config)),
+            "env_code": plan.env_code,
             "chosen": sorted(plan.chosen),
             "spec": plan.spec.as_json(),
             "minutes_left": self._budget.minutes_left,

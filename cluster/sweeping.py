@@ -5,14 +5,9 @@ from itertools import count
 
 from ..core.errors import RefusedError
 from ..core.run_folder import RunFolder
+from ..core.scores import format_score
 from .on_ray.session import ray_session
-from .preparing import prepared
 from .sweeps import SweptRun
-
-
-def check_sweep(runs: list[SweptRun]) -> None:
-    for run in {run.path.parent: run for run in runs}.values():  # one seed stands for all
-        prepared(run.request)
 
 
 def finish_sweep(runs: list[SweptRun], address: str | None) -> None:
@@ -26,7 +21,8 @@ def finish_sweep(runs: list[SweptRun], address: str | None) -> None:
         if run.is_finished and (summary := RunFolder(run.path).summary()):
             print(
                 f"{next(numbers)}/{len(waiting)} {run.path.parent.name}/{run.path.name}: "
-                f"{summary['score']['mean_return']:.2f} after {summary['env_steps']:,} steps",
+                f"{format_score(summary['score']['mean_return'])} after "
+                f"{summary['env_steps']:,} steps",
                 flush=True,
             )
 

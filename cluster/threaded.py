@@ -17,7 +17,7 @@ from ..core.checkpoints import Checkpoint
 from ..core.metrics import Tally
 from ..core.scores import Trial
 from ..core.types import Segment, Snapshot, State
-from ..learner.device import choose_device
+from ..learner.device import learner_device
 from ..learner.loop import Learner
 from . import parts
 from .allocator import reuse_freed_memory
@@ -34,7 +34,7 @@ _THREADS_PER_CORE = 1.5  # an actor's threads rest while it waits for its action
 class ThreadedWiring:
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan, self._cleanup = plan, cleanup
-        self._device = choose_device(plan.config.learner.device)
+        self._device = learner_device(plan.gpu)
         self._board = parts.WeightBoard()
         self._tallies: SimpleQueue[Tally] = SimpleQueue()
         self._watched: list[Worker[Any]] = []

@@ -1,20 +1,19 @@
 """One run, from a request or a run folder to its summary."""
 
-import errno
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..core.checkpoints import CheckpointStore
+from ..core import clock
 from ..core.config import Config
 from ..core.errors import DiskFullError
+from ..core.files import DISK_FULL
 from ..core.loading import Request
 from ..core.presets import Settings
 from ..core.run_folder import RunFolder, check_usable
 from .driver import Driver, Outcome
-from .preparing import checked_spec, prepared
-from .resuming import check_same_spaces, resumed_request
+from .preparing import prepared
+from .resuming import resumption
 from .service.places import lasting, runs_folder
 from .venue import Venue
 
@@ -27,7 +26,7 @@ def train(
     started: float | None = None,
 ) -> Outcome:
     """Whatever can be refused is refused before the run folder exists."""
-    venue, started = Venue(local, address), started or time.time()
+    venue, started = Venue(local, address), started or clock.now()
     if out is not None:
         check_usable(out := lasting(out))
     request, spec = prepared(request)
@@ -52,15 +51,11 @@ def resume(
     started: float | None = None,
 ) -> Outcome:
     """Whatever can be refused is refused before the run folder changes."""
-    venue, started = Venue(local, address), started or time.time()
+    venue, started = Venue(local, address), started or clock.now()
     run = RunFolder.open(lasting(path))
     with _holding(run, venue):
-        store = CheckpointStore(run.checkpoints_path)
-        checkpoint = store.load()
-        request = resumed_request(run, checkpoint, overrides, started)
-        spec = checked_spec(request.config)
-        if checkpoint:
-            check_same_spaces(request.config, spec, checkpoint)
+        store = run.checkpoints()
+        request, spec, checkpoint = resumption(run, store.load(), overrides, started)
         return Driver(lambda _: run, venue, spec, store, checkpoint).drive(request, started)
 
 
@@ -68,9 +63,13 @@ def resume(
 def _holding(run: RunFolder, venue: Venue) -> Iterator[None]:
     try:
         with run.locked():
-            yield
+            try:
+                yield
+            except OSError:
+                run.check_in_place()  # its loss would be the cause
+                raise
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise DiskFullError(
             f"cannot write to {run.path}: {error.strerror}. What was saved before is intact. Make "

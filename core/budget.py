@@ -1,7 +1,9 @@
 """When a run ends, and how far its schedules have come."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+from . import clock
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Budget:
     """The run's total, with `steps_before`."""
     minutes: float | None
     started: float
-    """When the command started, in seconds since the epoch."""
+    """When the command started, by this process's `clock`."""
     steps_before: int = 0
     progress_before: float = 0.0
 
@@ -22,7 +24,7 @@ class Budget:
 
     @property
     def elapsed_seconds(self) -> float:
-        return time.time() - self.started
+        return clock.now() - self.started
 
     @property
     def minutes_left(self) -> float | None:
@@ -32,6 +34,10 @@ class Budget:
     def time_share(self) -> float:
         """The share of `minutes` that has passed: 0 if there is no such budget."""
         return min(1.0, self.elapsed_seconds / (60 * self.minutes)) if self.minutes else 0.0
+
+    def after(self, elapsed_seconds: float) -> Self:
+        """Give this budget with that much time spent, for a process that has another clock."""
+        return replace(self, started=clock.now() - elapsed_seconds)
 
     def steps_left(self, env_steps: int) -> int | None:
         return None if self.steps is None else max(0, self.steps - env_steps)

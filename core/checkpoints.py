@@ -5,7 +5,8 @@ all the rest of the state, and the list of the segments that go with it.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import safetensors.numpy
 
 from .errors import RefusedError
 from .files import replacing
+from .migrations import with_input_gains
 from .state_files import read_state, write_state
 from .types import Segment, State
 
@@ -37,7 +39,9 @@ class Checkpoint:
     state: State
     files: list[SegmentFile]
     notices: tuple[str, ...] = ()
-    """What was found damaged on the way to this one."""
+    """What was found damaged on the way to this one, or was left out of it."""
+    task_changed: bool = False
+    """Whether its scores were dropped, because they were of another task."""
 
     @property
     def saved_rows(self) -> dict[str, int]:
@@ -54,45 +58,54 @@ class Checkpoint:
 class CheckpointStore:
     """Keeps the newest checkpoint and the one before. For the holder of the run's lock."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, anchored: Callable[[], Path] | None = None) -> None:
+        """`anchored` gives the path to write through, which no other run can come to own."""
+        self._folder, self._anchored = folder, anchored or (lambda: folder)
         self._files: list[SegmentFile] = []  # those of the next checkpoint
-        self._kept: dict[Path, list[SegmentFile]] = {}  # oldest first
+        self._kept: dict[str, list[SegmentFile]] = {}  # oldest first
 
     def load(self) -> Checkpoint | None:
         """The newest sound checkpoint, which the next is built on. None if none was ever saved."""
         readable, notices = [], []
         for path in sorted(self._folder.glob("*.npz"), reverse=True):
             try:
-                saved = read_state(path)
-                files = [SegmentFile(*entry) for entry in saved["segments"]]
-                readable.append(Checkpoint(path, saved["state"], files))
+                readable.append(_read(path))
             except Exception as error:  # damage can show as almost any error
                 notices.append(f"The checkpoint {path} is damaged: {error}.")
         if notices and not readable:
             raise RefusedError(" ".join(notices))
         chosen = self._choose(readable, notices) if readable else None
-        self._files = list(chosen.files) if chosen else []
-        self._kept = {c.path: c.files for c in readable[::-1] if chosen and c.path <= chosen.path}
+        self.build_on(chosen)
+        older = (each for each in readable[::-1] if chosen and each.path <= chosen.path)
+        self._kept = {each.path.name: each.files for each in older}
         return chosen
+
+    def build_on(self, checkpoint: Checkpoint | None) -> None:
+        """Start the next checkpoint from this one's segments."""
+        self._files = list(checkpoint.files) if checkpoint else []
+
+    def newest_state(self) -> State | None:
+        """Give the newest state, if it is readable, without checking its segments."""
+        with suppress(Exception):  # damage can show as almost any error
+            return _read(max(self._folder.glob("*.npz"))).state
+        return None
 
     def add(self, segment: Segment) -> None:
         data = lz4.frame.compress(safetensors.numpy.save(segment.rows))
         file = SegmentFile(segment.ring, segment.first, segment.end, zlib.crc32(data))
-        with replacing(self._folder / file.name) as target:
+        with replacing(self._anchored() / file.name) as target:
             target.write(data)
         needed = (f for f in self._files if f.ring != file.ring or f.end > segment.keep_from)
         self._files = [*needed, file]
 
     def commit(self, env_steps: int, state: State) -> None:
         """With the segments added so far. Nothing is deleted until it is safely on the disk."""
-        path = self._folder / f"{env_steps:015}.npz"
-        write_state(path, {"state": state, "segments": self._files})
-        self._kept = dict(list((self._kept | {path: self._files}).items())[-2:])
-        needed = {kept.name for kept in self._kept}
-        needed |= {file.name for files in self._kept.values() for file in files}
+        folder, name = self._anchored(), f"{env_steps:015}.npz"
+        write_state(folder / name, {"state": state, "segments": self._files})
+        self._kept = dict(list((self._kept | {name: self._files}).items())[-2:])
+        needed = {*self._kept, *(file.name for files in self._kept.values() for file in files)}
         for pattern in ("*.npz", "*.lz4", ".*.partial"):
-            for stale in self._folder.glob(pattern):
+            for stale in folder.glob(pattern):
                 if stale.name not in needed:
                     stale.unlink()
 
@@ -113,3 +126,9 @@ class CheckpointStore:
     def _is_sound(self, file: SegmentFile) -> bool:
         path = self._folder / file.name
         return path.is_file() and zlib.crc32(path.read_bytes()) == file.checksum
+
+
+def _read(path: Path) -> Checkpoint:
+    saved = read_state(path)
+    files = [SegmentFile(*entry) for entry in saved["segments"]]
+    return Checkpoint(path, with_input_gains(saved["state"]), files)

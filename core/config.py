@@ -47,11 +47,19 @@ class EnvConfig(Section):
     wrappers: tuple[str | dict[str, dict[str, Any] | None], ...] = ()
     """Innermost first. Each is a name in `gymnasium.wrappers` or `file.py:Name`, with arguments."""
     action_masks: bool | None = None
-    """Whether to obey an `action_mask` in the observation or `info`. Unset: if there is one."""
+    """Whether to obey the environment's action masks. Unset: if it shows one from the start."""
     flatten: bool = False
     """Whether the whole observation is read as one vector, pictures too."""
+    float64: bool = True
+    """Whether observations that float32 would round are stored as float64 until they are scaled."""
     screen_size: Literal[84, 42] = 84
     """Atari only: the side of the screen that is stored and learnt. 42 averages each 2x2 pixels."""
+
+    @property
+    def named_wrappers(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each wrapper's name with its arguments, innermost first."""
+        entries = (each if isinstance(each, dict) else {each: None} for each in self.wrappers)
+        return [(name, arguments or {}) for each in entries for name, arguments in each.items()]
 
 
 class NetworkConfig(Section):
@@ -102,6 +110,8 @@ class ReplayConfig(Section):
     """Steps played before the first update."""
     samples_per_step: Positive = 16.0
     """Transitions sampled for each step after the warm-up."""
+    keep_if_changed: bool = False
+    """For one `resume`: keep the transitions and the schedules though the environment changed."""
     alpha: Fraction = 0.5
     """Sampling follows priority ^ alpha. 0 is uniform."""
     beta: Fraction = 0.4
@@ -138,6 +148,11 @@ class LearnerConfig(Section):
     threads: Count | None = Field(default=None, le=1_024)
     """CPU threads. Unset, it is fitted to the cores and the network."""
 
+    @property
+    def target_temperature(self) -> float:
+        """It is 0 where the target takes a plain maximum."""
+        return self.munchausen_temperature if self.munchausen else 0.0
+
 
 class PolicyConfig(Section):
     entropy_bonus: Real = Field(default=0.0, ge=0)
@@ -158,6 +173,8 @@ class EvalConfig(Section):
     """Where episodes are short, an evaluation plays enough more to take about this many steps."""
     final_episodes: Count = 10
     """The fewest fresh episodes behind the score in the summary."""
+    final_error: Positive | None = 0.03
+    """The summary's score aims for a standard error of this share of it, within a bounded time."""
     clips: Whole = Field(default=4, ge=0)
     """The most clips for TensorBoard, spread over the budget. The last is of the best policy."""
     epsilon: Fraction = 0.0

@@ -5,13 +5,13 @@ import io
 from ruamel.yaml import YAML
 
 from .config import Config
-from .loading import declared_settings, settings_of
+from .loading import as_plain, declared_settings, settings_of
 
 
 def commented_yaml(config: Config) -> str:
     meanings = {key: setting.description for key, setting in declared_settings()}
     settings = {k: value for k, value in settings_of(config).items() if k in meanings}
-    settings["env.kwargs"] = config.env.model_dump(mode="json")["kwargs"]
+    settings["env.kwargs"] = as_plain(config.env.kwargs)
     lines, section = [], ""
     for key in (key for key in meanings if key in settings):
         parent, _, name = key.rpartition(".")

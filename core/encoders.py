@@ -7,15 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from .config import NetworkConfig
-from .pictures import pooling
+from .shapes import convolution_layers, index_digits, pooling
 from .types import Field
 
 _LEAST_DEVIATION = 4.0  # in grey levels: a screen that hardly moves at first may do so later
 _LEAST_DEVIATION_SHARE = 1 / 64  # the same, of the range of a picture that has other units
-_FEWEST_PIXELS = 36  # on a side, for the 2015 convolutions
-_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
-_MOST_CELLS = 64  # that the convolutions for small pictures leave
-_MOST_CATEGORIES, _DIGIT = 2_048, 64
 
 
 class PictureEncoder(nn.Module):
@@ -30,25 +26,25 @@ class PictureEncoder(nn.Module):
     def __init__(self, field: Field, config: NetworkConfig) -> None:
         super().__init__()
         self._stacked = bool(field.stack)
-        channels, *sides = shape = (field.stack, *field.shape) if field.stack else field.shape
-        self._pooling = [pooling(side) for side in sides]
-        self.register_buffer("background", torch.zeros(1, *shape))
-        self.register_buffer("gain", torch.tensor(1 / 256 if field.dtype == "uint8" else 1.0))
-        pooled = [side // factor for side, factor in zip(sides, self._pooling, strict=True)]
-        self.first, *others = _convolutions(config, channels, *pooled)
+        shape = (field.stack, *field.shape) if field.stack else field.shape
+        self._pooling = [pooling(side) for side in shape[1:]]
+        self._bytes = field.dtype == "uint8"
+        precision = torch.float64 if field.dtype == "float64" else torch.float32
+        self.register_buffer("background", torch.zeros(1, *shape, dtype=precision))
+        self.register_buffer("gain", torch.tensor(1 / 256 if self._bytes else 1.0, dtype=precision))
+        sizes = convolution_layers(config.convolutions, field)
+        self.first, *others = (nn.Conv2d(*layer[:5]) for layer in sizes)
         layers = [layer for other in others for layer in (nn.ReLU(inplace=True), other)]
         self.rest = nn.Sequential(*layers, nn.ReLU(inplace=True))
-        with torch.no_grad():
-            self.width: int = self(self.background).numel()
+        self.width = sizes[-1].outputs * math.prod(sizes[-1].sides)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def calibrate(self, raw: Tensor) -> None:
-        """To numbers that bf16 holds exactly."""
-        seen = (raw[:, -1] if self._stacked else raw).float()
-        background = seen.mean(0)
-        background = (
-            background.bfloat16().float() if raw.is_floating_point() else background.round()
+        """Estimate the background and the gain, rounded for bytes so that bf16 holds them."""
+        seen = (raw[:, -1] if self._stacked else raw).to(
+            torch.float32 if self._bytes else torch.float64
         )
+        background = seen.mean(0).round() if self._bytes else seen.mean(0)
         span = seen.max() - seen.min()
         least = _LEAST_DEVIATION if self._stacked else span * _LEAST_DEVIATION_SHARE
         deviation = (seen - background).std().clamp(min=least)
@@ -57,36 +53,21 @@ class PictureEncoder(nn.Module):
 
     def read(self, raw: Tensor, dtype: torch.dtype) -> Tensor:
         # Channels-last, in half the time that `contiguous` takes.
-        pixels = torch.stack(raw.unbind(1), -1).to(dtype).permute(0, 3, 1, 2)
-        return pixels.sub_(self.background.to(dtype))
+        pixels = torch.stack(raw.unbind(1), -1).permute(0, 3, 1, 2)
+        if self._bytes:
+            return pixels.to(dtype).sub_(self.background.to(dtype))
+        return pixels.sub_(self.background).mul_(self.gain).to(dtype)  # the cast rounds, so is last
 
     def forward(self, pixels: Tensor) -> Tensor:
         if max(self._pooling) > 1:
             pixels = nn.functional.avg_pool2d(pixels, self._pooling)
         first = self.first
-        weight = first.weight * self.gain  # far fewer numbers to scale than the pixels
+        # For bytes, the gain goes on the weights, which are far fewer than the pixels.
+        weight = first.weight * self.gain if self._bytes else first.weight
         features: Tensor = self.rest(
             nn.functional.conv2d(pixels, weight, first.bias, first.stride, first.padding)
         )
         return features.permute(0, 2, 3, 1).flatten(1)  # channels-last, so this copies nothing
-
-
-def _convolutions(config: NetworkConfig, channels: int, height: int, width: int) -> list[nn.Conv2d]:
-    if config.convolutions is None and min(height, width) < _FEWEST_PIXELS:
-        return _padded_convolutions(channels, height, width)
-    layers = []
-    for outputs, kernel, stride in config.convolutions or _NATURE:
-        layers.append(nn.Conv2d(channels, outputs, kernel, stride))
-        channels = outputs
-    return layers
-
-
-def _padded_convolutions(channels: int, height: int, width: int) -> list[nn.Conv2d]:
-    layers = [nn.Conv2d(channels, 16, 3, padding=1)]
-    while height * width > _MOST_CELLS:
-        layers.append(nn.Conv2d(layers[-1].out_channels, 32, 3, 2, padding=1))
-        height, width = math.ceil(height / 2), math.ceil(width / 2)
-    return layers
 
 
 class VectorEncoder(nn.Identity):
@@ -99,7 +80,7 @@ class VectorEncoder(nn.Identity):
 
 
 class IndexEncoder(nn.Identity):
-    """One-hot rows. With `digits`, an index of very many values is spelt out in base 64."""
+    """One-hot rows. With `digits`, an index of very many values is split into several."""
 
     columns: Tensor
     places: Tensor
@@ -108,13 +89,7 @@ class IndexEncoder(nn.Identity):
 
     def __init__(self, field: Field, digits: bool) -> None:
         super().__init__()
-        parts = []
-        for column, count in enumerate(field.categories or ()):
-            place = 1
-            while digits and count > _MOST_CATEGORIES and place * _DIGIT < count:
-                parts.append((column, place, _DIGIT))
-                place *= _DIGIT
-            parts.append((column, place, -(-count // place)))
+        parts = index_digits(field.categories or (), digits)
         columns, places, sizes = zip(*parts, strict=True)
         *offsets, self.width = accumulate(sizes, initial=0)
         self._spells = len(parts) > field.shape[0]

@@ -5,12 +5,24 @@ class RefusedError(Exception):
     """A request that cannot be met. The message names the cause and needs no traceback."""
 
 
+class SpaceError(RefusedError, ValueError):
+    """An observation or an action mask cannot be read as its space declares it."""
+
+
+class RenderError(RefusedError):
+    """An environment could not draw itself."""
+
+
 class NotFiniteError(ArithmeticError):
     """A NaN or an infinity appeared. The message names its source."""
 
 
 class DiskFullError(Exception):
     """A run could not write to its folder. The message says how to go on."""
+
+
+class FolderLostError(Exception):
+    """A live run's folder was deleted or moved."""
 
 
 class GivenUpError(Exception):

@@ -1,10 +1,15 @@
 """Writing that a crash, a power cut or a full disk cannot leave half done."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from .errors import RefusedError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -18,9 +23,22 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # the first error is the one to report
+            partial.unlink()
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+@contextmanager
+def writing_output(path: Path) -> Iterator[BinaryIO]:
+    """As `replacing`, for a file that the user named: a failure to write it is a refusal."""
+    try:
+        with replacing(path) as file:
+            yield file
+    except OSError as error:
+        if error.filename and Path(error.filename).parent != path.parent:
+            raise
+        raise RefusedError(f"cannot write {path}: {error.strerror or error}") from error

@@ -5,13 +5,14 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .errors import RefusedError
 from .lending import LENT, NO_IMPORT_PATH, attribute
+
+_imported: dict[Path, tuple[ModuleType, bytes]] = {}  # with the source that it had then
 
 
 def file_of(reference: str) -> Path | None:
@@ -49,6 +50,14 @@ def load(reference: str) -> Any:
     return found
 
 
+def forget_edited_files() -> None:
+    """Have the next use of each edited `file.py` import it again, as a new command would."""
+    for path, (module, source) in list(_imported.items()):
+        if path.is_file() and path.read_bytes() != source:
+            del _imported[path]
+            sys.modules.pop(module.__name__, None)
+
+
 def import_root(path: Path) -> Path:
     """The folder that holds the file, or else the package that it is part of."""
     return next(folder for folder in path.parents if not (folder / "__init__.py").exists())
@@ -57,11 +66,12 @@ def import_root(path: Path) -> Path:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise RefusedError(f"cannot read {path}: there is no such file")
-    return _import_once(path.resolve())
+    if (path := path.resolve()) not in _imported:
+        _imported[path] = _import_anew(path), path.read_bytes()
+    return _imported[path][0]
 
 
-@cache
-def _import_once(path: Path) -> ModuleType:
+def _import_anew(path: Path) -> ModuleType:
     """It can import its neighbours, as a script can. In a package, relative imports work too."""
     root = import_root(path)
     sys.path[:0] = dict.fromkeys([str(root), str(path.parent)])

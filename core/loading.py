@@ -1,16 +1,18 @@
 """From what a user typed to a checked `Config`."""
 
+import datetime
 import difflib
+import json
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from pydantic_core import to_jsonable_python
 
 from .budget import Budget
 from .config import Config, Section
@@ -20,8 +22,10 @@ from .imports import file_of
 from .presets import FULL_SCREEN, FULL_SIZE, PRESETS, Settings, defaults_for
 from .references import with_files_moved
 from .types import MASK
+from .yaml_input import MAX_BYTES, check_size, parse_yaml
 
 _FREE_FORM = "env.kwargs."
+_SCALARS = (type(None), bool, int, float, str, datetime.date, datetime.datetime)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Request:
     given: Settings = field(default_factory=dict)
     """With `preset_id`, what a new run was made from, to be made again for its environment."""
     is_new: bool = False
+    env_code: str | None = None
+    """A digest of the user's own code for the environment, once that has been tried."""
 
 
 def load_request(target: str, overrides: Settings) -> Request:
@@ -62,7 +68,8 @@ def make_request(
     check_read(config, chosen)
     if traits:
         config = build(fitted_settings(traits, config.steps))
-        config = config.changed("env", action_masks=MASK in traits.spec.fields)
+        if MASK in traits.spec.fields:  # otherwise it stays unset, so that a late mask is noticed
+            config = config.changed("env", action_masks=True)
     return Request(name, config, frozenset(chosen), None, preset_id, chosen, is_new=True)
 
 
@@ -89,8 +96,26 @@ def read_target(target: str) -> tuple[str, str | None, Settings]:
 
 def settings_of(config: Config) -> Settings:
     """Those that its algorithm reads."""
-    flat = _flatten(config.model_dump(mode="json"))
+    flat = _flatten(as_plain(config.model_dump()))
     return {key: value for key, value in flat if config.family.reads(key)}
+
+
+def as_plain(value: Any) -> Any:
+    """Give a value in the types that YAML has, so that infinities and numeric keys survive."""
+    if isinstance(value, dict):
+        return {as_plain(key): as_plain(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_plain(each) for each in value]
+    if type(value) in _SCALARS:
+        return value
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return as_plain(value.tolist())
+    return to_jsonable_python(value, fallback=_refuse_to_save)
+
+
+def as_json(settings: Settings) -> Settings:
+    """Give settings as a JSON file would give them back, to store or to compare there."""
+    return dict(json.loads(json.dumps(settings, default=str)))
 
 
 def restore_config(settings: Settings) -> Config:
@@ -118,18 +143,20 @@ def parse_overrides(words: Sequence[str]) -> Settings:
         key, equals, text = word.partition("=")
         if not equals or not text.strip():
             raise RefusedError(f"{word!r} is not KEY=VALUE")
-        settings.update(_flatten({key.strip(): _parse_yaml(text, key)}))
+        settings.update(_flatten({key.strip(): parse_yaml(text, key)}))
     return settings
 
 
 def settings_from(tree: Mapping[str, Any]) -> Settings:
     """Nested or dotted."""
+    check_size(tree, "settings")
     return dict(_flatten(tree))
 
 
 def read_settings(path: Path) -> Settings:
     try:
-        tree = _parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            tree = parse_yaml(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise RefusedError(f"cannot read {path}: {error.strerror}") from error
     if not isinstance(tree, dict):
@@ -185,11 +212,11 @@ def _preset(name: object) -> str:
     return PRESETS[str(name).lower()]
 
 
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
-        raise RefusedError(f"{origin} is not valid YAML: {error}") from error
+def _refuse_to_save(value: Any) -> None:
+    raise RefusedError(
+        f"a setting holds a {type(value).__name__}, which a run cannot save. Pass a function that "
+        f"makes the environment with it"
+    )
 
 
 def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -203,6 +230,7 @@ def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield key.lower(), value
 
 
+@cache
 def _is_section(key: str) -> bool:
     return f"{key}." == _FREE_FORM or any(n.startswith(f"{key}.") for n, _ in declared_settings())
 
@@ -210,4 +238,4 @@ def _is_section(key: str) -> bool:
 def _describe(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     reason = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
-    return f"{key}={problem['input']!r}: {reason}" if key else reason
+    return f"{key}={reprlib.repr(problem['input'])}: {reason}" if key else reason

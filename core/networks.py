@@ -9,7 +9,7 @@ from .config import NetworkConfig
 from .encoders import PictureEncoder, VectorEncoder, encoder_for
 from .own_encoder import OwnEncoder
 from .scaling import InputScale, ValueScale
-from .types import Arrays, EnvSpec
+from .types import Array, Arrays, EnvSpec
 
 Tensors = dict[str, Tensor]
 
@@ -105,19 +105,17 @@ class Network(nn.Module):
 
     def frozen(self) -> Self:
         """For inference only: the body's weights are cast once, not in each pass."""
-        self.encoders.to(self._dtype)
-        self.dense.to(self._dtype)
+        for layer in (*self.encoders.modules(), *self.dense):
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.to(self._dtype)
         return self.eval().requires_grad_(False)
 
     def copy_from(self, other: Self) -> None:
         torch._foreach_copy_([*self.state_dict().values()], [*other.state_dict().values()])
 
     def weights(self) -> Arrays:
-        """A copy on the host, in fp32."""
-        return {
-            name: tensor.to("cpu", torch.float32, copy=True).contiguous().numpy()
-            for name, tensor in self.state_dict().items()
-        }
+        """A copy on the host: in fp32, except for the scales that need float64."""
+        return {name: _on_host(tensor) for name, tensor in self.state_dict().items()}
 
     def load(self, weights: Arrays) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
@@ -129,6 +127,11 @@ class Network(nn.Module):
             encoded = [encoder(x) for encoder, x in zip(self.encoders, inputs, strict=True)]
         hidden: Tensor = self.dense(torch.cat(encoded, 1) if len(encoded) > 1 else encoded[0])
         return hidden
+
+
+def _on_host(tensor: Tensor) -> Array:
+    dtype = torch.promote_types(tensor.dtype, torch.float32)
+    return tensor.to("cpu", dtype, copy=True).contiguous().numpy()
 
 
 def dueling_q(value: Tensor, advantage: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class OwnEncoder(nn.Module):
             if isinstance(encoder, IndexEncoder):
                 seen.append(encoder.read(raw, torch.float32))
             else:
-                seen.append(raw.float() / 255 if field.dtype == "uint8" else raw.clone())
+                seen.append(raw.float() / (255 if field.dtype == "uint8" else 1))
         return seen
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:

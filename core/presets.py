@@ -136,7 +136,7 @@ _POLICY_GRADIENT: Settings = {
     "learner.ramp_updates": 1,
 }
 
-_RLLIB: Settings = {"env.flatten": True, "env.action_masks": False}
+_RLLIB: Settings = {"env.flatten": True}
 
 _APEX_ON_CARTPOLE: Settings = {
     "gamma": 0.997,

@@ -1,50 +1,44 @@
 """A run on disk. docs/runs.md describes the format."""
 
-import errno
-import fcntl
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import safetensors
-import safetensors.numpy
 from ruamel.yaml import YAML
 
+from .checkpoints import CheckpointStore
 from .config import Config
 from .errors import RefusedError
 from .files import replacing
+from .folder_lock import LOCK_FILE, FolderLock, is_locked, locking
 from .loading import nest, read_settings, restore_config, settings_of
-from .presets import Settings
+from .migrations import ADDED_SETTINGS, copy_in_checkpoint
+from .policy_files import DamagedPolicyError, checksum, read_policy, write_policy
 from .references import found_near, with_files_moved
 from .types import Snapshot
 from .version import VERSION
 
-FORMAT = 3
-
-ADDED_SETTINGS: Settings = {
-    # In format 2
-    "env.wrappers": [],
-    "env.action_masks": False,
-    "env.flatten": True,
-    "network.encoder": None,
-    "network.scaling": False,
-    "eval.least_steps": 0,
-    # In format 3
-    "env.screen_size": 84,
-    "network.convolutions": None,
-}
-"""A run without them was trained as if it had these values."""
+FORMAT = 4
 
 _MOST_STAGES = 8
 _LONGEST_NAME_BYTES = 255
 _OWN_FOLDERS = ("checkpoints", "policies")
+_MADE_BEFORE_RUN_JSON = {
+    *_OWN_FOLDERS,
+    LOCK_FILE,
+    ".rayignore",
+    "config.yaml",
+    ".config.yaml.partial",
+    ".run.json.partial",
+}
 
 PolicyName = Literal["best", "last"] | int
 """A number names a stage: the policy as it was after that many steps."""
@@ -53,11 +47,18 @@ PolicyName = Literal["best", "last"] | int
 def check_usable(path: Path) -> None:
     if any(len(os.fsencode(part)) > _LONGEST_NAME_BYTES for part in path.parts):
         raise RefusedError(f"cannot create {path}: a name has at most {_LONGEST_NAME_BYTES} bytes")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.exists() and (not path.is_dir() or not _is_free(path)):
         raise RefusedError(f"{path} is already in use; choose another --out")
     parent = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise RefusedError(f"cannot create {path}: {parent} is not a writable folder")
+
+
+def _is_free(folder: Path) -> bool:
+    """Whether it is empty, or holds only what a `train` that was killed at its very start left."""
+    names = {str(path.relative_to(folder)) for path in islice(folder.rglob("*"), 100)}
+    is_ours = names & {LOCK_FILE, ".rayignore"} or "config.yaml" not in names
+    return bool(is_ours) and names <= _MADE_BEFORE_RUN_JSON
 
 
 def runs_below(folder: Path) -> list[Path]:
@@ -78,23 +79,34 @@ def find_runs(folder: Path) -> list[Path]:
 
 
 class RunFolder:
+    """Reads and writes one run's files. Only the holder of `locked` may write to a live run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.log_path = path / "train.log"
-        self.checkpoints_path = path / "checkpoints"
-        self.stop_path = path / ".stop"
+        self._lock: FolderLock | None = None
+
+    @property
+    def root(self) -> Path:
+        """Where its files are. For the lock's holder, this is never another run's folder."""
+        return self._lock.anchor if self._lock else self.path
+
+    @property
+    def stop_path(self) -> Path:
         """While it exists, the run is not to train."""
+        return self.root / ".stop"
 
     @classmethod
     def create(cls, path: Path, config: Config) -> Self:
         check_usable(path)
         try:
-            (path / "policies").mkdir(parents=True)  # of two racing runs, only one gets past this
+            path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise RefusedError(f"cannot create {path}: {error.strerror}") from error
         run = cls(path)
-        (path / ".rayignore").write_text("*\n")  # so that no `ray job submit` uploads a run
-        run.write_config(config)
+        with run.locked():
+            check_usable(path)  # of two racing runs, only one gets past this
+            (path / ".rayignore").write_text("*\n")  # so that no `ray job submit` uploads a run
+            run.write_config(config)
         return run
 
     @classmethod
@@ -117,6 +129,10 @@ class RunFolder:
         try:
             found = int(json.loads((path / "run.json").read_bytes())["format"])
         except (OSError, ValueError, KeyError, TypeError) as error:
+            if path.is_dir() and (path / LOCK_FILE).exists() and _is_free(path):
+                raise RefusedError(
+                    f"{path} holds no run yet: its `train` was cut off at once. Train into it again"
+                ) from error
             raise RefusedError(f"{path} is not a run folder: no readable run.json") from error
         if found > FORMAT:
             raise RefusedError(f"{path} has format {found}; this Rollick reads up to {FORMAT}")
@@ -124,34 +140,26 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps out other writers. The kernel lets go when this process ends, however it ends."""
-        try:
-            file = (self.path / ".lock").open("a")
-        except OSError as error:
-            raise RefusedError(f"cannot write to {self.path}: {error.strerror}") from error
-        with file:
+        with locking(self.path) as self._lock:
             try:
-                fcntl.lockf(
-                    file, fcntl.LOCK_EX | fcntl.LOCK_NB
-                )  # unlike flock, no child inherits it
-            except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    raise RefusedError(
-                        f"{self.path} is in use by a run that is still live"
-                    ) from None
-                raise RefusedError(f"cannot lock {self.path}: {error.strerror}") from error
-            for folder in _OWN_FOLDERS:
-                (self.path / folder).mkdir(exist_ok=True)  # a copy may have dropped an empty one
-            yield
+                for folder in _OWN_FOLDERS:
+                    (self.root / folder).mkdir(
+                        exist_ok=True
+                    )  # a copy may have dropped an empty one
+                yield
+            finally:
+                self._lock = None
 
     def is_locked(self) -> bool:
-        """By another process. The holder must not ask: closing the file would release its lock."""
-        try:
-            with (self.path / ".lock").open() as file:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-        except OSError as error:
-            return error.errno in (errno.EACCES, errno.EAGAIN) and error.filename is None
-        return False
+        return is_locked(self.path)
+
+    def check_in_place(self) -> None:
+        """Raise if the folder was deleted or moved since it was locked."""
+        if self._lock:
+            self._lock.check_in_place()
+
+    def checkpoints(self) -> CheckpointStore:
+        return CheckpointStore(self.path / "checkpoints", lambda: self.root / "checkpoints")
 
     def config(self) -> Config:
         """If the user's code has moved, as to another machine, it is sought where they are now."""
@@ -159,21 +167,26 @@ class RunFolder:
         return restore_config(with_files_moved(settings, partial(found_near, Path.cwd())))
 
     def write_config(self, config: Config) -> None:
-        with replacing(self.path / "config.yaml") as file:
+        with replacing(self.root / "config.yaml") as file:
             YAML().dump(nest(settings_of(config)), file)
         self.write_json("run.json", {"format": FORMAT, "rollick": VERSION})
 
     def rewind(self, env_steps: int) -> None:
         """Training goes on from here: the summary, and any later stage, no longer hold."""
-        (self.path / "summary.json").unlink(missing_ok=True)
+        (self.root / "summary.json").unlink(missing_ok=True)
         for stage in self.stages():
             if stage > env_steps:
                 self._policy_path(stage).unlink()
 
     def save_policy(self, name: PolicyName, snapshot: Snapshot) -> None:
-        data = safetensors.numpy.save(snapshot.online, {"updates": str(snapshot.version)})
-        with replacing(self._policy_path(name)) as file:
-            file.write(data)
+        write_policy(self._policy_path(name), snapshot)
+
+    def set_best_aside(self, env_steps: int) -> None:
+        """Keep a copy of the best policy, before one for a changed task takes its place."""
+        best = self._policy_path("best")
+        if best.exists() and not (copy := best.with_stem(f"best-until-{env_steps}")).exists():
+            with best.open("rb") as source, replacing(copy) as target:
+                shutil.copyfileobj(source, target)
 
     def save_stage(self, env_steps: int, snapshot: Snapshot) -> None:
         """Beyond a few, the stage with the closest neighbours is deleted."""
@@ -183,17 +196,23 @@ class RunFolder:
             self._policy_path(stages[crowded]).unlink()
 
     def stages(self) -> list[int]:
-        names = (path.stem for path in (self.path / "policies").glob("*.safetensors"))
+        names = (path.stem for path in (self.root / "policies").glob("*.safetensors"))
         return sorted(int(name) for name in names if name.isdecimal())
 
     def load_policy(self, name: PolicyName) -> Snapshot:
         path = self._policy_path(name)
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-                return Snapshot(int(file.metadata()["updates"]), weights, weights)
-        except (OSError, safetensors.SafetensorError) as error:
+            policy, proven = read_policy(path)
+            if not proven and (state := self.checkpoints().newest_state()):
+                copy = copy_in_checkpoint(state, name, policy.version, bool(self.summary()))
+                if copy and checksum(copy) != checksum(policy.online):
+                    raise DamagedPolicyError("it differs from the checkpoint's copy")
+        except OSError as error:
             raise RefusedError(f"cannot read the policy {path}: {error}") from error
+        except DamagedPolicyError as error:
+            remedy = "" if isinstance(name, int) else ". `rollick resume` writes it again"
+            raise RefusedError(f"the policy {path} is damaged: {error}{remedy}") from error
+        return policy
 
     @property
     def is_finished(self) -> bool:
@@ -211,8 +230,8 @@ class RunFolder:
         self.write_json("summary.json", summary)
 
     def write_json(self, name: str, value: dict[str, Any]) -> None:
-        with replacing(self.path / name) as file:
+        with replacing(self.root / name) as file:
             file.write((json.dumps(value, indent=2) + "\n").encode())
 
     def _policy_path(self, name: PolicyName) -> Path:
-        return self.path / "policies" / f"{name}.safetensors"
+        return self.root / "policies" / f"{name}.safetensors"

@@ -4,20 +4,23 @@ import torch
 from torch import Tensor, nn
 
 _LINEAR_RANGE = 4.0  # in standard deviations
+_MAX_SCORE = 1e30  # in standard deviations, so that float32 holds it
+_ROUNDING_NOISE = 1e-13  # of its size: a number that varies less is taken for a constant
 _MOST_REWARD = 30.0  # in scaled units, however rare it is
 
 
 class InputScale(nn.Module):
-    """Standardises each number, and draws outliers in."""
+    """Standardises each number in float64, then compresses outliers with a logarithm."""
 
     mean: Tensor
     variance: Tensor
+    gain: Tensor
     count: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        for name in ("mean", "variance"):
-            self.register_buffer(name, torch.zeros(width))
+        for name, start in (("mean", 0.0), ("variance", 0.0), ("gain", 1.0)):
+            self.register_buffer(name, torch.full((width,), start, dtype=torch.float64))
         self.register_buffer("count", torch.zeros(()))
 
     def track(self, rows: Tensor) -> None:
@@ -26,15 +29,16 @@ class InputScale(nn.Module):
         share = 1 / self.count.double()
         variance, mean = torch.var_mean(rows.double(), 0, correction=0)
         shift = mean - self.mean
-        pooled = (1 - share) * (self.variance + share * shift**2) + share * variance
-        self.variance.copy_(pooled.clamp(max=torch.finfo().max))
+        pooled = (1 - share) * self.variance + (1 - share) * share * shift * shift
+        self.variance.copy_((pooled + share * variance).clamp(max=torch.finfo(torch.float64).max))
         self.mean += share * shift
+        deviation, size = self.variance.sqrt(), self.mean.abs()
+        varies = deviation > _ROUNDING_NOISE * size
+        self.gain.copy_(1 / torch.where(varies, deviation, size.clamp(min=1)))
 
     def forward(self, rows: Tensor) -> Tensor:
-        deviation, size = self.variance.sqrt(), self.mean.abs()
-        unit = torch.where(deviation > 1e-7 * size, deviation, size.clamp(min=1))  # if constant
-        z = (rows - self.mean) / (unit * _LINEAR_RANGE)
-        return z.sign() * _LINEAR_RANGE * (z.abs() + 1).log()
+        z = ((rows.double() - self.mean) * self.gain).float().clamp(-_MAX_SCORE, _MAX_SCORE)
+        return z.sign() * _LINEAR_RANGE * (z.abs() / _LINEAR_RANGE + 1).log()
 
 
 class ValueScale(nn.Module):

@@ -2,11 +2,13 @@
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .seeds import Purpose
 from .types import Snapshot
+
+_ROUNDING_NOISE = 1e-12  # relative
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Score:
     pictures: dict[str, bytes] = field(default_factory=dict)
     """GIF files by TensorBoard tag."""
     filming_error: str | None = None
+    traces: list[int] = field(default_factory=list, compare=False)
+    """A hash of what happened in each episode."""
+    seconds: float = field(default=0.0, compare=False)
+    """How long the episodes took to play."""
 
     @property
     def mean(self) -> float:
@@ -42,11 +48,27 @@ class Score:
         count = len(self.returns)
         return statistics.stdev(self.returns) / math.sqrt(count) if count > 1 else 0.0
 
+    @property
+    def all_the_same(self) -> bool:
+        """Whether the episodes were one episode, played several times."""
+        return len(self.traces) > 1 and len(set(self.traces)) == 1
+
+    def joined(self, more: "Score") -> "Score":
+        return replace(
+            self,
+            returns=self.returns + more.returns,
+            lengths=self.lengths + more.lengths,
+            capped=self.capped + more.capped,
+            traces=self.traces + more.traces,
+            seconds=self.seconds + more.seconds,
+        )
+
     def as_json(self) -> dict[str, Any]:
         return {
             "mean_return": self.mean,
             "standard_error": self.standard_error,
             "episodes": len(self.returns),
+            "all_the_same": self.all_the_same,
             "epsilon": self.epsilon,
             "capped_episodes": self.capped,
             "returns": self.returns,
@@ -54,10 +76,29 @@ class Score:
         }
 
     def __str__(self) -> str:
-        text = (
-            f"{self.mean:.2f} +/- {self.standard_error:.2f} over {len(self.returns)} fresh "
-            f"episodes at epsilon {self.epsilon:g}"
-        )
+        count, error = len(self.returns), self.standard_error
+        mean, epsilon = format_score(self.mean, error), f"at epsilon {self.epsilon:g}"
+        if count == 1:
+            text = f"{mean} in a single episode {epsilon}"
+        elif self.all_the_same:
+            text = (
+                f"{mean} in {count} episodes that were all the same, so it is one episode's score"
+            )
+        else:
+            text = f"{mean} +/- {format_score(error)} over {count} fresh episodes {epsilon}"
         if self.capped:
             text += f"; {self.capped} stopped at the cap of {max(self.lengths):,} steps"
         return text
+
+
+def format_score(value: float, error: float = 0.0) -> str:
+    """Show two decimals, or as many more as three significant digits or a small `error` need."""
+    if not value or not math.isfinite(value):
+        return f"{value:.2f}"
+    magnitude = math.floor(math.log10(abs(value)))
+    decimals = max(2, 2 - magnitude)
+    if error > _ROUNDING_NOISE * abs(value):
+        decimals = max(decimals, -math.floor(math.log10(error)))
+    if magnitude < -4:
+        return f"{value:.{decimals + magnitude}e}"
+    return f"{value:.2e}" if magnitude >= 15 else f"{value:.{decimals}f}"

@@ -14,15 +14,20 @@ def masked(q: Tensor, allowed: Tensor | None) -> Tensor:
 def q_target(
     reward: Tensor, discount: Tensor, q_next: Tensor, q_selector: Tensor, temperature: float = 0.0
 ) -> Tensor:
-    """Bootstrap from `q_next` at the action that `q_selector` prefers, softly above temperature 0.
+    """reward, discount: [batch]. The others are as for `bootstrap_value`."""
+    return reward + discount * bootstrap_value(q_next, q_selector, temperature)
+
+
+def bootstrap_value(q: Tensor, q_selector: Tensor, temperature: float) -> Tensor:
+    """Give `q` at the action that `q_selector` prefers, or the soft value above temperature 0.
 
     With the online network as the selector this is double Q-learning (van Hasselt et al. 2016).
-    reward, discount: [batch]. q_next, q_selector: [batch, actions].
+    q, q_selector: [batch, actions].
     """
     if not temperature:
-        return reward + discount * chosen(q_next, q_selector.argmax(1))
+        return chosen(q, q_selector.argmax(1))
     log_pi = (q_selector / temperature).log_softmax(1)
-    return reward + discount * (log_pi.exp() * (q_next - temperature * log_pi)).sum(1)
+    return (log_pi.exp() * (q - temperature * log_pi)).sum(1)
 
 
 def munchausen_bonus(q: Tensor, action: Tensor, temperature: float) -> Tensor:

@@ -11,6 +11,7 @@ from ..core.types import Array
 from .leaves import Leaf, assemble, leaves
 
 MOST_COMBINATIONS = 4_096
+MAX_ACTIONS = 1_000_000
 
 
 class Actions:
@@ -26,6 +27,8 @@ class Actions:
                 f"the actions {space} have {self.count:,} combinations, and the limit is "
                 f"{MOST_COMBINATIONS:,}"
             )
+        if self.count > MAX_ACTIONS:
+            raise RefusedError(f"{space} has too many actions: the limit is {MAX_ACTIONS:,}")
         choices = np.indices(sizes.tolist()).reshape(len(sizes), -1).T
         self.table: Array = choices + starts
         """The elements of each action: [actions, elements]."""
@@ -52,7 +55,7 @@ def _ranges(leaf: Leaf) -> tuple[Array, Array]:
     if leaf.counts is not None:
         return np.broadcast_to(leaf.start, leaf.counts.shape), leaf.counts
     if not isinstance(space, spaces.Box):
-        raise RefusedError(f"Rollick needs discrete actions, and these are {space}")
+        raise RefusedError(f"Rollick needs discrete actions, and these are {space!r}")
     if np.issubdtype(space.low.dtype, np.floating) or not space.is_bounded():
         raise RefusedError(f"Rollick needs discrete actions, and {space} is continuous")
     low, high = (bound.astype(np.int64).reshape(-1) for bound in (space.low, space.high))

@@ -1,28 +1,34 @@
 """The right batch for an environment id."""
 
-from contextlib import closing
-
 from ..core.config import EnvConfig
 from ..core.presets import is_atari
 from ..core.protocols import EnvBatch
 from .atari import AtariBatch
-from .filmed import FilmedAtari, FilmedGym
+from .filmed import FilmedAtari
 from .gym_batch import GymBatch
 from .making import takes_render_mode
+from .probing import closed_batch
+from .render_process import RenderProcess
+
+FilmedEnv = FilmedAtari | RenderProcess
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> EnvBatch:
     return AtariBatch(config, count, threads) if is_atari(config.id) else GymBatch(config, count)
 
 
-def make_filmed_env(config: EnvConfig) -> FilmedAtari | FilmedGym | None:
+def rendering_config(config: EnvConfig) -> EnvConfig | None:
+    """Give the config under which an environment renders as `rgb_array`, or None if it cannot."""
     if is_atari(config.id):
-        return FilmedAtari(config)
-    with closing(GymBatch(config, 1)) as plain:
-        (env,) = plain.envs
+        return config
+    (env,) = closed_batch(config).envs
     if env.render_mode == "rgb_array":
-        return FilmedGym(config)
+        return config
     if "rgb_array" in env.metadata.get("render_modes", ()) and takes_render_mode(config):
-        kwargs = config.kwargs | {"render_mode": "rgb_array"}
-        return FilmedGym(config.model_copy(update={"kwargs": kwargs}))
+        return config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
     return None
+
+
+def make_filmed_env(config: EnvConfig, frame_seconds: float) -> FilmedEnv:
+    """`config` is from `rendering_config`. `frame_seconds` limits each call to `render`."""
+    return FilmedAtari(config) if is_atari(config.id) else RenderProcess(config, frame_seconds)

@@ -7,14 +7,20 @@ import numpy as np
 
 from ..core.activity import Activity
 from ..core.config import EnvConfig
-from ..core.errors import NotFiniteError
+from ..core.errors import NotFiniteError, SpaceError
+from ..core.seeds import seed_globals
 from ..core.types import Array, Arrays, EnvStep
+from .leaves import RoundingCheck
 from .making import Env, make_env
 from .muffling import Muffling
-from .spaces import MASK_KEY, SpaceAdapter
+from .spaces import SpaceAdapter, given_mask
+
+_ROUNDING_BATCHES = 64
 
 
 class GymBatch:
+    """An `EnvBatch` of Gymnasium environments that step in turn, in this process."""
+
     def __init__(self, config: EnvConfig, count: int) -> None:
         self._id, self.envs = config.id, list[Env]()
         with Muffling(), ExitStack() as closing:  # one that fails to close spares no other
@@ -26,8 +32,17 @@ class GymBatch:
             self._closing = closing.pop_all()
         self.spec = self.spaces.spec
         self.has_shown_a_mask = self.spaces.mask_is_observed
+        self._seeks_masks = config.action_masks is not False
+        self._obeys_masks = bool(config.action_masks)
+        self._rounding_batches = 0
+        self._rounding = {
+            place: RoundingCheck(leaf)
+            for place, leaf in enumerate(self.spaces.leaves)
+            if leaf.dtype == np.float32
+        }
 
     def reset(self, seeds: Array) -> Arrays:
+        seed_globals(int(seeds[0]))
         with Muffling():
             pairs = zip(self.envs, seeds.tolist(), strict=True)
             return self._observations([self._reset(env, seed) for env, seed in pairs])
@@ -42,10 +57,12 @@ class GymBatch:
             results = [self._step(env, action) for env, action in pairs]
         reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
         reached, any_ended = self._observations(reached_rows), any(terminations + truncations)
+        if self._rounding:
+            self._check_rounding(reached_rows)
         return EnvStep(
             reached=reached,
             observation=self._observations(upcoming_rows) if any_ended else reached,
-            reward=self._finite(np.array(rewards), "a reward"),
+            reward=self._finite(np.array(rewards)),
             terminated=np.array(terminations),
             truncated=np.array(truncations),
             life_lost=np.zeros(len(results), bool),
@@ -74,21 +91,42 @@ class GymBatch:
         return self._row(*result)
 
     def _row(self, observation: Any, info: Any) -> list[Array]:
-        if info and MASK_KEY in info:
-            self.has_shown_a_mask = True
+        unseen = self._seeks_masks and not self.has_shown_a_mask
+        if unseen and (info or isinstance(observation, dict)):
+            self._seek_mask(observation, info or {})
         return self.spaces.row(observation, info or {})
 
-    def _observations(self, rows: Any) -> Arrays:
-        batch = self.spaces.batch(rows)
-        for values in batch.values():
-            if values.dtype == np.float32:
-                self._finite(values, "an observation")
-        return batch
+    def _seek_mask(self, observation: Any, info: Any) -> None:
+        if given_mask(observation, info) is None:
+            return
+        if not self._obeys_masks:
+            raise SpaceError(
+                f"{self._id} gave an action mask that it did not give at its start, so this run "
+                f"was made without masks. Train again with env.action_masks=true to obey them, "
+                f"or set env.action_masks=false to ignore them"
+            )
+        self.has_shown_a_mask = True
 
-    def _finite(self, values: Array, what: str) -> Array:
-        if not np.isfinite(values).all():
-            raise NotFiniteError(f"{self._id} returned {what} that is NaN or infinite")
-        return values
+    def _observations(self, rows: Any) -> Arrays:
+        try:
+            return self.spaces.batch(rows)
+        except NotFiniteError as error:
+            raise NotFiniteError(f"{self._id} returned {error}") from None
+
+    def _check_rounding(self, rows: Any) -> None:
+        self._rounding_batches += 1
+        for place, check in list(self._rounding.items()):
+            if (given := np.array([row[place] for row in rows])).dtype == np.float32:
+                del self._rounding[place]
+                continue
+            check.add(given)
+            if self._rounding_batches == _ROUNDING_BATCHES:
+                self._rounding.pop(place).conclude()
+
+    def _finite(self, rewards: Array) -> Array:
+        if not np.isfinite(rewards).all():
+            raise NotFiniteError(f"{self._id} returned a reward that is NaN or infinite")
+        return rewards
 
 
 def _close(env: Env) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 from ..core.config import Config
 from ..core.metrics import Tally
 from ..core.seeds import Purpose, env_seeds, random_stream
-from ..core.types import Array, Arrays, EnvSpec
+from ..core.types import MASK, Array, Arrays, EnvSpec
 from .factory import make_envs
 
 
 def as_floats(spec: EnvSpec, observation: Arrays) -> Array:
     """Pictures channels-last from 0 to 1, and indices one-hot."""
-    ((name, field),) = spec.fields.items()
+    ((name, field),) = spec.seen.items()
     raw = observation[name]
     if field.stack:
         return np.moveaxis(raw, 1, -1).astype(np.float32) / np.float32(255)
@@ -25,7 +25,10 @@ def as_floats(spec: EnvSpec, observation: Arrays) -> Array:
 
 
 class GymView(gymnasium.Env[Array, int]):
-    """Shapes rewards and lives as Rollick's training does, and keeps the true score."""
+    """Shapes rewards and lives as Rollick's training does, and keeps the true score.
+
+    Other libraries know no masks, so a forbidden action is replaced by the first allowed one.
+    """
 
     def __init__(self, config: Config) -> None:
         self._shaping, self._envs = config.actors, make_envs(config.env, 1)
@@ -44,6 +47,8 @@ class GymView(gymnasium.Env[Array, int]):
         return self._upcoming, {}
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if self._allowed is not None and not self._allowed[action]:
+            action = int(self._allowed.argmax())
         step = self._envs.step(np.array([action], np.int64))
         reward, reached = float(step.reward[0]), self._show(step.reached)
         self._upcoming = self._show(step.observation) if step.ended[0] else reached
@@ -61,4 +66,5 @@ class GymView(gymnasium.Env[Array, int]):
         self._envs.close()
 
     def _show(self, observation: Arrays) -> Array:
+        self._allowed: Array | None = observation[MASK][0] if MASK in observation else None
         return np.asarray(as_floats(self._envs.spec, observation)[0])

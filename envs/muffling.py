@@ -32,5 +32,7 @@ class Muffling:
         self._streams = sys.stdout, sys.stderr
         sys.stdout, sys.stderr = map(_Muffled, self._streams)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         sys.stdout, sys.stderr = self._streams
+        if isinstance(error, SystemExit):  # the run would end unsaved, and might look successful
+            raise RuntimeError(f"the environment called sys.exit({error.code!r})") from error

@@ -1,5 +1,6 @@
 """Tries an environment once, so that what is wrong with it is refused before a run starts."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,9 +19,9 @@ from ..core.presets import PRESETS, is_atari
 from ..core.types import MASK, EnvSpec
 from .atari import AtariBatch
 from .gym_batch import GymBatch
-from .spaces import SpaceAdapter
 
 _TRIAL_STEPS = 2
+_RESET_ARGUMENTS = re.compile(r"reset\(\) got an unexpected keyword argument '(seed|options)'")
 _NOT_THE_USERS = (Path(__file__).resolve().parents[1], Path(gymnasium.__file__).resolve().parent)
 _OUR_FOLDERS = ("actors", "analysis", "cli", "cluster", "core", "envs", "learner", "replay")
 
@@ -47,12 +48,13 @@ def try_out(config: EnvConfig) -> Traits:
     return Traits(spec, *_limits(batch.envs[0]))
 
 
-def adapter_for(config: EnvConfig) -> SpaceAdapter:
+def closed_batch(config: EnvConfig) -> GymBatch:
+    """Make the environment and close it again, for its spaces and its wrappers."""
     with (
         refusing(f"the environment {config.id!r}", config.id),
         closing(GymBatch(config, 1)) as batch,
     ):
-        return batch.spaces
+        return batch
 
 
 @contextmanager
@@ -62,20 +64,25 @@ def refusing(what: str, env_id: str = "") -> Iterator[None]:
         yield
     except RefusedError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise RefusedError(f"cannot use {what}: {_explain(error, env_id)}") from error
 
 
-def _explain(error: Exception, env_id: str) -> str:
+def _explain(error: BaseException, env_id: str) -> str:
     unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and "-v" not in env_id
     if unknown and (hint := suggest(env_id, PRESETS)):
         return f"it is no preset or Gymnasium id{hint}"
     if isinstance(error, gymnasium.error.DependencyNotInstalled) and "Box2D" in str(error):
         return 'it needs Box2D, which is the extra `box2d`. In a clone: pip install ".[box2d]"'
+    if isinstance(error, TypeError) and _RESET_ARGUMENTS.search(str(error)):
+        return (
+            f"TypeError: {error}. Define it as `reset(self, *, seed=None, options=None)`, and "
+            f"call `super().reset(seed=seed)` in it"
+        )
     report = traceback.TracebackException.from_exception(error)
     frames = [frame for frame in report.stack if _is_the_users(frame.filename)]
     if not frames and not isinstance(error, SyntaxError):
-        return str(error)
+        return "".join(report.format_exception_only()).rstrip()
     report.stack = traceback.StackSummary.from_list(frames)
     return "\n" + "".join(report.format(chain=False)).rstrip()
 

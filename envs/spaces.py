@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,14 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..core.config import EnvConfig
-from ..core.errors import RefusedError
+from ..core.errors import RefusedError, SpaceError
 from ..core.types import MASK, Array, EnvSpec, Field
 from .actions import Actions
 from .leaves import Leaf, leaves
 
 MASK_KEY = "action_mask"
+_MASK_KEYS = (MASK_KEY, "action_masks")
+MAX_NUMBERS = 8_000_000  # in one observation
 _STATE = "state"
 _LEAST_SIDE, _LEAST_GREY_SIDE = 3, 16  # with less, it is a table of numbers and no picture
 
@@ -47,34 +50,32 @@ class SpaceAdapter:
         self.leaves = [leaf for leaf in leaves(observations) if math.prod(_checked(leaf).shape)]
         if not self.leaves:
             raise RefusedError(f"the observations, {observations}, hold nothing")
+        if (numbers := sum(math.prod(leaf.shape) for leaf in self.leaves)) > MAX_NUMBERS:
+            raise RefusedError(
+                f"an observation has {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}"
+            )
         self._flatten, self._masked = config.flatten, bool(config.action_masks)
-        self._mask_parts = [i for i, leaf in enumerate(self.leaves) if leaf.path[:1] == (MASK_KEY,)]
+        self._mask_parts = [i for i, leaf in enumerate(self.leaves) if _is_mask(leaf)]
         self.mask_is_observed = bool(self._mask_parts)
         self.mask_is_in_info = self._masked and not self.mask_is_observed
         self._names = [leaf.name or name for leaf in self.leaves]
-        self._own_fields = [_field(leaf) for leaf in self.leaves]
+        self._own_fields = [_field(leaf, config) for leaf in self.leaves]
         fields = dict(zip(self._names, self._own_fields, strict=True))
-        self._fields = {_STATE: _flat_field(self.leaves)} if self._flatten else fields
+        self._fields = {_STATE: _flat_field(self.leaves, config)} if self._flatten else fields
         mask = {MASK: Field((self.actions.count,), "bool")} if self._masked else {}
         self.spec = EnvSpec(self._fields | mask, self.actions.count)
 
     def row(self, observation: Any, info: Mapping[str, Any]) -> list[Array]:
         """The parts of one observation, and then any mask from `info`, with an entry an action."""
-        try:
-            parts = [leaf.copy_from(observation) for leaf in self.leaves]
-        except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"the observation {observation!r} is not in {self.space}") from error
+        parts = [leaf.copy_from(observation) for leaf in self.leaves]
         if self.mask_is_in_info:
-            parts.append(self._mask_of(info.get(MASK_KEY)))
+            parts.append(self._mask_of(given_mask(observation, info)))
         return parts
 
     def batch(self, rows: Sequence[list[Array]]) -> dict[str, Array]:
         parts = [np.array(column) for column in zip(*rows, strict=True)]
-        for leaf, part in zip(self.leaves, parts, strict=False):
-            if leaf.counts is not None:
-                indices = part.reshape(len(part), -1) - leaf.start
-                if (outside := ((indices < 0) | (indices >= leaf.counts)).any(1)).any():
-                    raise ValueError(f"the observation {part[outside][0]} is not in {leaf.space}")
+        for place, leaf in enumerate(self.leaves):
+            parts[place] = leaf.checked(parts[place])
         return self.arrange(parts, NUMPY)
 
     def arrange(self, parts: Sequence[Any], library: Library) -> dict[str, Any]:
@@ -99,7 +100,7 @@ class SpaceAdapter:
         xp, field, columns = library.module, self._fields[_STATE], []
         for leaf, part in zip(self.leaves, parts, strict=False):
             row = part.reshape(-1, math.prod(leaf.shape))
-            if leaf.dtype == "int64":
+            if leaf.is_index:
                 row = row - xp.asarray(leaf.start)
                 if leaf.counts is not None and not field.categories:
                     hot = [
@@ -123,35 +124,60 @@ class SpaceAdapter:
         if mask.shape[1] == actions.mask_width and actions.table.shape[1] > 1:
             mask = mask[:, library.module.asarray(actions.mask_columns)].all(2)
         elif mask.shape[1] != actions.count:
-            raise ValueError(f"{MASK_KEY} has {mask.shape[1]} entries, for actions {actions.space}")
+            raise SpaceError(f"{MASK_KEY} has {mask.shape[1]} entries, for actions {actions.space}")
         return mask
 
 
+def given_mask(observation: Any, info: Mapping[str, Any]) -> Any:
+    """The mask in `info`, or in an observation whose space does not declare it. Else None."""
+    for holder in (info, observation) if isinstance(observation, dict) else (info,):
+        for key in _MASK_KEYS:
+            if key in holder and holder[key] is not None:
+                return holder[key]
+    return None
+
+
+def _is_mask(leaf: Leaf) -> bool:
+    return bool(leaf.path) and leaf.path[0] in _MASK_KEYS
+
+
 def _checked(leaf: Leaf) -> Leaf:
-    if not leaf.space.is_np_flattenable:
-        raise RefusedError(f"Rollick needs observations of a fixed size, and {leaf.space} has none")
-    return leaf
+    with suppress(NotImplementedError):  # raised by a space of the environment's own making
+        if leaf.space.is_np_flattenable:
+            return leaf
+    raise RefusedError(
+        f"Rollick needs observations of a fixed size, and {leaf.title} is a "
+        f"{type(leaf.space).__name__}, which has none. Use env.wrappers to turn it into an "
+        f"array, or to leave it out as this does: [{{FilterObservation: {{filter_keys: [KEY]}}}}]"
+    )
 
 
-def _flat_field(parts: list[Leaf]) -> Field:
+def _float_type(parts: list[Leaf], config: EnvConfig) -> str:
+    wide = config.float64 and not all(leaf.fits_float32 for leaf in parts)
+    return "float64" if wide else "float32"
+
+
+def _flat_field(parts: list[Leaf], config: EnvConfig) -> Field:
     counts = [leaf.counts for leaf in parts if leaf.counts is not None]
     if len(counts) < len(parts):
-        return Field((sum(spaces.flatdim(leaf.space) for leaf in parts),), "float32")
+        width = sum(spaces.flatdim(leaf.space) for leaf in parts)
+        return Field((width,), _float_type(parts, config))
     categories = tuple(np.concatenate(counts).tolist())
     return Field((len(categories),), "int64", categories=categories)
 
 
-def _field(leaf: Leaf) -> Field:
-    if leaf.dtype == "int64":
-        return _flat_field([leaf])
-    shape = leaf.shape
+def _field(leaf: Leaf, config: EnvConfig) -> Field:
+    if leaf.is_index:
+        return _flat_field([leaf], config)
+    shape, floats = leaf.shape, _float_type([leaf], config)
+    pixels = "uint8" if leaf.dtype == np.uint8 else floats
     if len(shape) == 2 and min(shape) >= _LEAST_GREY_SIDE:
-        return Field((1, *shape), leaf.dtype, picture=True)
+        return Field((1, *shape), pixels, picture=True)
     if len(shape) in (3, 4):
         sides = shape[-3:-1] if _has_channels_last(shape) else shape[-2:]
         if min(sides) >= _LEAST_SIDE:
-            return Field((math.prod(shape) // math.prod(sides), *sides), leaf.dtype, picture=True)
-    return Field(shape or (1,), "float32")
+            return Field((math.prod(shape) // math.prod(sides), *sides), pixels, picture=True)
+    return Field(shape or (1,), floats)
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:

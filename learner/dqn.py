@@ -36,8 +36,8 @@ class DQN(Algorithm):
         self._config, self._batch_size = config, config.learner.batch_size
         self._target_period = config.updates_in(config.learner.target_period_steps)
         self._munchausen = config.learner.munchausen
-        self._temperature = config.learner.munchausen_temperature if self._munchausen else 0.0
-        torch.manual_seed(config.seed)
+        self._temperature = config.learner.target_temperature
+        torch.default_generator.manual_seed(config.seed)
         self.online = Network(spec, config.network, device)
         self._target = copy.deepcopy(self.online).frozen()
         self._target_weights = self._target.weights()  # for snapshots, which outnumber syncs

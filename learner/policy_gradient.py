@@ -14,7 +14,7 @@ from .optimizer import Optimizer
 
 class PolicyGradient(Algorithm):
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)
         self.actor = Network(spec, config.network, device)
         self._optimizer = Optimizer(self.actor, config.learner)
         self._entropy_bonus = config.policy.entropy_bonus

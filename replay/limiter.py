@@ -24,3 +24,7 @@ class RateLimiter:
     def pay(self, steps_before: int, steps_after: int) -> None:
         paying = steps_after - max(steps_before, self.warmup_steps)
         self.owed += max(0, paying) * self.samples_per_step
+
+    def warm_up_again(self, steps: int) -> None:
+        """Let the next `warmup_steps` pay for no samples."""
+        self.owed = -min(steps, self.warmup_steps) * self.samples_per_step

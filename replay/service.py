@@ -41,7 +41,7 @@ class Replay(Store):
     def batches_ready(self) -> int:
         if self.halted or not self.size:
             return 0
-        return min(self._most_batches, int(self._limiter.owed // self._batch_size))
+        return min(self._most_batches, max(0, int(self._limiter.owed // self._batch_size)))
 
     def offer(self, chunk: Chunk) -> bool:
         if not self.wants_experience():
@@ -79,6 +79,10 @@ class Replay(Store):
         return super().state() | {"owed": self._limiter.owed, "buffer": self.buffer.state()}
 
     def restore(self, state: State) -> None:
+        """Without its `buffer`, the replay starts empty, and is warmed up again."""
         super().restore(state)
-        self._limiter.owed = state["owed"]
-        self.buffer.restore(state["buffer"])
+        if "buffer" in state:
+            self._limiter.owed = state["owed"]
+            self.buffer.restore(state["buffer"])
+        else:
+            self._limiter.warm_up_again(self._steps)

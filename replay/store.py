@@ -49,6 +49,10 @@ class Store(ABC):
     def progress(self) -> float:
         return self._budget.progress(self._steps)
 
+    def set_clock(self, elapsed_seconds: float) -> None:
+        """Follow the driver's clock, which another node's may not agree with."""
+        self._budget = self._budget.after(elapsed_seconds)
+
     def status(self) -> ReplayStatus:
         exhausted = self._steps_left == 0 and not self.batches_ready()
         return ReplayStatus(self._steps, self._samples, self.size, self.progress, exhausted)

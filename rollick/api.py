@@ -16,10 +16,12 @@ import gymnasium
 from .cluster import training
 from .cluster.driver import Outcome
 from .core.errors import RefusedError
+from .core.imports import forget_edited_files
 from .core.lending import NO_IMPORT_PATH, lending, reference_to
 from .core.loading import load_request, restore_config, settings_from, settings_of
 from .core.presets import Settings, is_atari
 from .core.run_folder import RunFolder
+from .core.seeds import restoring_globals
 
 if TYPE_CHECKING:
     from torch import nn
@@ -100,7 +102,7 @@ def load(
     from .analysis.agent import Agent
 
     folder, (named, lent) = RunFolder.open(Path(run)), _code(env, encoder)
-    with lending(lent):
+    with _guest(lent):
         config = restore_config(settings_of(folder.config()) | named)
         return Agent(folder, "last" if last else "best", config)
 
@@ -136,11 +138,12 @@ def _registered(env_id: str) -> dict[str, Any]:
 
 @contextmanager
 def _guest(lent: Mapping[str, Any]) -> Iterator[None]:
-    """A run in the caller's process leaves torch's threads as it found them."""
+    """Leave the caller's random generators, and torch's threads, as they were found."""
+    forget_edited_files()
     torch = sys.modules.get("torch")
     threads = torch and torch.get_num_threads()
     try:
-        with lending(lent):
+        with lending(lent), restoring_globals():
             yield
     finally:
         if torch:

@@ -8,12 +8,13 @@ from dataclasses import replace
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from ...core import clock
 from ...core.config import Config
 from ...core.errors import RefusedError, ShortageError
 from ...core.loading import Request
 from ...core.types import EnvSpec
-from ..planning import make_plan
-from .placement import Reservation, insists_on_gpu, survey, usable_nodes
+from ..planning import insists_on_gpu, make_plan
+from .placement import Reservation, survey, usable_nodes
 
 _RESERVATION_SECONDS = 20
 _TURN_SECONDS = 1
@@ -33,12 +34,11 @@ def queue(
     request: Request, spec: EnvSpec, started: float, waiting: Callable[[str], None]
 ) -> Reservation:
     """The run holds nothing while it waits, and the wait is not taken from its minutes."""
-    joined = time.time()
+    spent = clock.now() - started
     while not (reservation := _wait_on_these_nodes(request, spec, started, waiting)):
         pass
     plan = reservation.plan
-    budget = replace(plan.budget, started=plan.budget.started + time.time() - joined)
-    reservation.plan = replace(plan, budget=budget)
+    reservation.plan = replace(plan, budget=plan.budget.after(spent))
     return reservation
 
 

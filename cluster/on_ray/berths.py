@@ -8,7 +8,8 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from ...core.errors import DisplacedError
-from .placement import Reservation, in_bundle, leaving_nodes
+from .internals import draining_nodes
+from .placement import Reservation, in_bundle
 
 _LOOK_SECONDS = 1.0
 
@@ -53,7 +54,7 @@ class Berths:
         self._reservation.release()
 
     def _look(self) -> None:
-        nodes, self._leaving = _nodes_of(self._reservation.group), leaving_nodes()
+        nodes, self._leaving = _nodes_of(self._reservation.group), draining_nodes()
         if not self._home or nodes[0] != self._home:
             raise DisplacedError("the learner's node was lost")
         self.home_is_leaving = self._home in self._leaving

@@ -1,9 +1,9 @@
 """Finds out what the cluster has, and reserves a run's share of it all at once."""
 
-import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -13,12 +13,15 @@ from ray.util.scheduling_strategies import (
 )
 
 from ...core.config import Config
-from ...core.errors import ShortageError
+from ...core.errors import RefusedError, ShortageError
 from ...replay.sizing import replay_bytes
 from ..hardware import available_memory
-from ..planning import GIB, Hardware, Plan
+from ..planning import GIB, Hardware, Plan, insists_on_gpu
+from .internals import draining_nodes
 
 _PROCESSES_BYTES = 2 * GIB  # of a run, on the learner's node
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,22 +33,12 @@ class Site:
 
 def usable_nodes() -> dict[str, dict[str, float]]:
     """The resources of each node that can take work, by its id."""
-    leaving = leaving_nodes()
+    leaving = draining_nodes()
     return {
         node["NodeID"]: node["Resources"]
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in leaving
     }
-
-
-def leaving_nodes() -> set[str]:
-    """Ray drains a node that gets SIGTERM, or that a cloud is about to take back."""
-    return set(ray._private.state.state.get_draining_nodes())
-
-
-def insists_on_gpu(config: Config) -> bool:
-    device = config.learner.device
-    return device == "cuda" or (device == "auto" and os.environ.get("ROLLICK_REQUIRE_GPU") == "1")
 
 
 def survey(config: Config, memory: int | None = None, queueing: bool = False) -> Site:
@@ -55,21 +48,51 @@ def survey(config: Config, memory: int | None = None, queueing: bool = False) ->
     """
     if not (nodes := usable_nodes()):
         raise ShortageError("the run needs a CPU, and the cluster has 0")
-    use_gpu = config.learner.device != "cpu"
-    node_id = max(nodes, key=lambda n: (use_gpu and "GPU" in nodes[n], nodes[n].get("memory", 0)))
-    home = nodes.pop(node_id)
-    gpu, reservable = use_gpu and "GPU" in home, int(home.get("memory", 0))
-    if insists_on_gpu(config) and not gpu:
+    by_memory = sorted(nodes, key=lambda n: -nodes[n].get("memory", 0))
+    counted = [n for n in by_memory if "GPU" in nodes[n] and config.learner.device != "cpu"]
+    with_gpu, fault = _first_working_gpu(counted)
+    if insists_on_gpu(config) and not with_gpu:
+        if fault:
+            raise RefusedError(f"the learner needs a GPU. Ray counts one, but {fault}")
         raise ShortageError("the learner needs 1 GPU, and the cluster has 0")
+    home = nodes.pop(node_id := with_gpu or by_memory[0])
+    reservable = int(home.get("memory", 0))
     if queueing:  # a small node keeps some room for a replay, though its processes may crowd it
         memory, reservable = sys.maxsize, max(reservable - _PROCESSES_BYTES, reservable // 4)
     elif memory is None:
-        there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        task = ray.remote(available_memory).options(num_cpus=0, scheduling_strategy=there)
-        memory = ray.get(task.remote())
+        memory = _run_on(node_id, available_memory)
     node_cores, others = max(1, int(home["CPU"])), tuple(int(n["CPU"]) for n in nodes.values())
-    hardware = Hardware(node_cores + sum(others), node_cores, memory, gpu, reservable, others)
-    return Site(hardware, None if queueing else node_id)
+    cores, gpu = node_cores + sum(others), bool(with_gpu)
+    hardware = Hardware(cores, node_cores, memory, gpu, reservable, others, None if gpu else fault)
+    # A job may take any node with room, unless another's GPU is known not to work.
+    return Site(hardware, None if queueing and not (gpu and fault) else node_id)
+
+
+def _first_working_gpu(nodes: list[str]) -> tuple[str | None, str | None]:
+    """Give the first node on whose GPU torch runs, and why it failed on any that was tried before.
+
+    Ray also counts GPUs that torch cannot use: Apple's, AMD's, and those with an old driver.
+    """
+    fault = None
+    for node_id in nodes:
+        if (found := _run_on(node_id, _gpu_fault)) is None:
+            return node_id, fault
+        fault = found
+    return None, fault
+
+
+def _gpu_fault() -> str | None:
+    from ...learner.device import gpu_fault  # torch, which a driver otherwise does without
+
+    return gpu_fault()
+
+
+def _run_on(node_id: str, function: Callable[[], T]) -> T:
+    """The worker ends after the call, and so keeps none of a GPU's memory."""
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(max_calls=1)(function).options(num_cpus=0, scheduling_strategy=there)
+    answer: T = ray.get(task.remote())
+    return answer
 
 
 class Reservation:

@@ -65,8 +65,8 @@ class ReplayHost:
         self._pulses: dict[Caller, Pulse] = {}
         self._fault: Exception | None = None
 
-    async def build(self, plan: Plan) -> None:
-        self._store = make_store(plan.config, plan.spec, plan.budget)
+    async def build(self, plan: Plan, elapsed_seconds: float) -> None:
+        self._store = make_store(plan.config, plan.spec, plan.budget.after(elapsed_seconds))
 
     async def call(self, method: str, *args: Any) -> Any:
         return getattr(self._store, method)(*args)
@@ -111,9 +111,10 @@ class ReplayHost:
     async def pulse(self, caller: Caller, pulse: Pulse) -> None:
         self._pulses[caller] = pulse
 
-    async def report(self) -> ReplayReport:
+    async def report(self, elapsed_seconds: float) -> ReplayReport:
         if self._fault:
             raise self._fault
+        self._store.set_clock(elapsed_seconds)
         pulses, self._pulses = self._pulses, {}
         return ReplayReport(
             self._store.status(), self._store.tally.drain(), self._broadcast, pulses

@@ -37,7 +37,7 @@ class ReplaySeat(Seat):
 
     def ask_for_report(self) -> None:
         if self.built and not self.pending:
-            self.send("report", then=self._read)
+            self.send("report", self._plan.budget.elapsed_seconds, then=self._read)
 
     def halt(self) -> None:
         self._halted = True
@@ -54,7 +54,7 @@ class ReplaySeat(Seat):
             return
         replacing = self.caller.term > 0
         checkpoint = self._lifeline.last_checkpoint() if replacing else self._start
-        self._wait(self.host.build.remote(self._plan))
+        self._wait(self.host.build.remote(self._plan, self._plan.budget.elapsed_seconds))
         if checkpoint:
             for segment in checkpoint.segments():
                 self._wait(self.host.call.remote("load", segment))

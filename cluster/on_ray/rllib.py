@@ -15,7 +15,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.tune.trainable import trainable
 
-from ...actors.policies import epsilon_greedy
+from ...actors.policies import epsilon_greedy, without_forbidden
 from ...core.checkpoints import Checkpoint
 from ...core.errors import RefusedError
 from ...core.loading import Request
@@ -51,10 +51,9 @@ class RllibPolicy:
     ) -> tuple[Array, Array]:
         batch = {"obs": torch.from_numpy(as_floats(self._spec, observation))}
         out = self._module.forward_inference(batch)
-        if "actions" in out:
-            preferences = np.eye(self._spec.actions)[out["actions"].numpy()]
-        else:
-            preferences = out["action_dist_inputs"].numpy()
+        best = out["actions"] if "actions" in out else out["action_dist_inputs"].argmax(1)
+        # As in training, the first allowed action stands in for a forbidden one.
+        preferences = without_forbidden(np.eye(self._spec.actions)[best.numpy()], observation)
         return epsilon_greedy(preferences, epsilon, rng)[0], np.full(len(preferences), np.nan)
 
 

@@ -12,13 +12,14 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+import ray
 from ray import tune
 
 from ...core.algorithms import RLLIB
 from ...core.errors import RefusedError
 from ...core.run_folder import RunFolder
 from ...replay.sizing import replay_bytes
-from ..planning import make_plan
+from ..planning import Hardware, insists_on_gpu, make_plan
 from ..preparing import prepared
 from ..signals import leave_shelter
 from ..sweeps import SweptRun
@@ -32,6 +33,8 @@ _GPU_SHARE = 0.25
 class RunTrial(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         os.environ.update(config["environment"])
+        if not ray.get_gpu_ids():  # Ray leaves the GPUs visible to a trial that reserved none
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         leave_shelter()
 
     def step(self) -> dict[str, Any]:
@@ -40,9 +43,10 @@ class RunTrial(tune.Trainable):
         import_module("torch._dynamo")
         wiring = ".rllib" if run.request.config.family is RLLIB else "..local"
         import_module(wiring, __package__)
-        if run.path.exists():  # cut short last time
+        if (run.path / "run.json").exists():  # cut short last time
             with suppress(RefusedError):
-                return {"summary": resume(run.path, {}, local=True).summary, "done": True}
+                if not run.is_stale:
+                    return {"summary": resume(run.path, {}, local=True).summary, "done": True}
             with RunFolder(run.path).locked():  # set aside, out of sight of `compare`
                 run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
         return {"summary": train(run.request, run.path, local=True).summary, "done": True}
@@ -63,7 +67,9 @@ def run_trials(
     runs: list[SweptRun], environment: dict[str, str], announce: Callable[[SweptRun], None]
 ) -> list[Exception]:
     """Gives the errors of those that failed. One failure does not stop the others."""
-    needs = {group: _needs(run) for group, run in {r.path.parent: r for r in runs}.items()}
+    surveys: dict[str, Hardware] = {}
+    groups = {run.path.parent: run for run in runs}
+    needs = {group: _needs(run, surveys) for group, run in groups.items()}
     trainable = tune.with_resources(RunTrial, lambda config: needs[config["run"].path.parent])
     quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
     with tempfile.TemporaryDirectory() as storage, temporary_environment(quiet):
@@ -83,13 +89,15 @@ def run_trials(
     return list(results.errors)
 
 
-def _needs(run: SweptRun) -> tune.PlacementGroupFactory:
-    """Never more than one node has, so that no trial waits for ever."""
+def _needs(run: SweptRun, surveys: dict[str, Hardware]) -> tune.PlacementGroupFactory:
+    """Never more than one node has, so that no trial waits for ever. `surveys` is by device."""
     request, spec = prepared(run.request)
     config = request.config
-    hardware = survey(config).hardware
+    if (device := config.learner.device) not in surveys:
+        surveys[device] = survey(config).hardware
+    hardware = surveys[device]
     plan = make_plan(request, spec, 0, hardware, on_ray=False)
-    wants_gpu = hardware.gpu and (plan.spec.has_pictures or config.learner.device == "cuda")
+    wants_gpu = hardware.gpu and (plan.spec.has_pictures or insists_on_gpu(config))
     needs = {
         "CPU": min(plan.learner_threads, hardware.node_cores),
         "GPU": _GPU_SHARE * wants_gpu,

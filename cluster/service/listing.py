@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.run_folder import RunFolder, runs_below
+from ...core.scores import format_score
 from ...core.status import RunStatus, read_status
 from .ledger import Ledger, LedgerDownError, open_ledger
 from .places import run_named, runs_folder
@@ -27,7 +28,7 @@ def cluster_rows() -> list[Row]:
 def as_table(rows: list[Row]) -> str:
     lines = [["RUN", "STATE", "ENVIRONMENT", "STEPS", "SCORE", "STEPS/S", ""]]
     for row in rows:
-        score = "-" if row["score"] is None else f"{row['score']:.1f}"
+        score = "-" if row["score"] is None else format_score(row["score"])
         name = row["name"] if row["name"].isprintable() else ascii(row["name"])
         figures = [f"{row['env_steps']:,}", score, f"{row['steps_per_second']:,.0f}"]
         lines.append([name, row["state"], row["env"], *figures, row["detail"]])

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from rollick.actors.exploration import Exploration, epsilon_ladder
-from rollick.actors.policies import QPolicy, make_policy
+from rollick.actors.policies import make_policy
 from rollick.actors.rollout import Rollout
-from rollick.core.config import ExplorationConfig, NetworkConfig
+from rollick.core.config import ExplorationConfig
 from rollick.core.networks import Network
 from rollick.core.types import Snapshot
 from rollick.envs.factory import make_envs
@@ -138,11 +138,12 @@ def test_the_training_score_is_a_whole_unclipped_game():
 
 
 def test_the_policy_acts_with_the_online_weights_and_values_with_the_target():
-    config = NetworkConfig(scaling=False, dueling=False)
-    weights = Network(NUMBER_SPEC, config, torch.device("cpu")).weights()
+    plain = ("network.scaling=false", "network.dueling=false", "learner.double=false")
+    config = config_for("cartpole", *plain)
+    weights = Network(NUMBER_SPEC, config.network, torch.device("cpu")).weights()
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
     online, target = ({**zeros, "head.bias": np.float32(q)} for q in ([1, 2], [30, 20]))
-    policy = QPolicy(NUMBER_SPEC, config)
+    policy = make_policy(config, NUMBER_SPEC, training=True)
     policy.load(Snapshot(1, online, target))
 
     observation = {"state": np.zeros((2000, 1), np.float32)}

@@ -9,7 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from rollick.cli.main import main
 from rollick.cluster.training import train
 from rollick.core.config import EnvConfig
-from rollick.envs.factory import make_filmed_env
+from rollick.envs.filmed import FilmedAtari
+from rollick.envs.render_process import as_rgb
 
 from helpers import request_for
 
@@ -51,6 +52,30 @@ def test_tensorboard_gets_a_clip_and_the_map(run):
     assert (clip.n_frames, chart.size) == (9, (360, 360))
 
 
+def test_a_few_pixels_of_floats_make_a_coloured_film_that_is_large_enough_to_see(tmp_path):
+    request = request_for("untidy_envs:Drawn", "steps=100", "eval.clips=0", "eval.least_steps=0")
+    run = train(request, tmp_path / "run", local=True).path
+    assert main(["play", str(run), "--to", str(tmp_path / "film.gif")]) == 0
+    with Image.open(tmp_path / "film.gif") as gif:
+        assert gif.size == (240, 260)
+        assert sorted(gif.convert("RGB").getpixel((120, 140))) == pytest.approx([0, 0, 204], abs=8)
+
+
+@pytest.mark.parametrize(
+    ("frame", "pixel"),
+    [
+        (np.full((5, 6, 3), 200.0), [200] * 3),
+        (np.full((5, 6, 3), 300), [255] * 3),
+        (np.full((5, 6), 0.2), [51] * 3),
+        (np.ones((5, 6, 1), bool), [255] * 3),
+        (np.tile(np.uint8([1, 2, 3, 255]), (5, 6, 1)), [1, 2, 3]),
+        (np.tile(np.uint8([1, 2, 3])[:, None, None], (1, 5, 6)), [1, 2, 3]),
+    ],
+)
+def test_each_usual_form_of_a_frame_is_read(frame, pixel):
+    assert as_rgb(frame).tolist() == [[pixel] * 6] * 5
+
+
 def test_an_environment_that_fails_to_render_still_trains(tmp_path, capsys):
     outcome = train(request_for("toy_envs:Camerashy-v0", "steps=100"), tmp_path, local=True)
     assert outcome.summary["score"]["mean_return"] == 2
@@ -59,7 +84,7 @@ def test_an_environment_that_fails_to_render_still_trains(tmp_path, capsys):
 
 def test_the_colour_picture_is_of_the_game_that_the_agent_plays():
     sticky = EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.25})
-    env, rng = make_filmed_env(sticky), np.random.default_rng(0)
+    env, rng = FilmedAtari(sticky), np.random.default_rng(0)
     env.reset(np.array([5]))
     shown, seen = [], []
     while not (step := env.step(rng.integers(4, size=1))).ended[0]:

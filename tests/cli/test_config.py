@@ -30,7 +30,7 @@ def test_the_printed_config_is_a_target_that_gives_the_same_config(rollick, tmp_
 def test_defaults_follow_the_environment_and_the_budget_and_yield_to_the_user():
     pytest.importorskip("Box2D")
     lander = fitted("lunarlander")
-    assert (lander.eval.solved_score, lander.env.action_masks) == (200, False)
+    assert (lander.eval.solved_score, lander.env.action_masks) == (200, None)
     assert fitted("Taxi-v3").env.action_masks
     assert fitted("lunarlander", "eval.solved_score=null").eval.solved_score is None
     assert fitted("lunarlander", "steps=500").replay.warmup_steps == 50
@@ -77,3 +77,9 @@ def test_help_imports_nothing_heavy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "argparse" in imported
     assert not {"numpy", "torch", "ray", "pydantic", "gymnasium"} & set(imported)
+
+
+def test_a_missing_rllib_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tree", None)
+    with pytest.raises(RefusedError, match=r'pip install "\.\[rllib\]"'):
+        fitted("cartpole", "algo=rllib-ppo")

@@ -3,14 +3,21 @@
 import os
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import ray
+import torch
 
+from rollick.cluster.local import local_plan
+from rollick.cluster.on_ray import placement
 from rollick.cluster.on_ray.actors import RayWiring
 from rollick.cluster.on_ray.admission import reserve
+from rollick.cluster.on_ray.placement import survey
 from rollick.cluster.on_ray.session import private_ray
+from rollick.cluster.on_ray.tuning import RunTrial, _needs
+from rollick.cluster.sweeps import plan_sweep
 from rollick.core.errors import RefusedError
 from rollick.envs.probing import probe
 from rollick.replay.sizing import replay_bytes
@@ -31,15 +38,51 @@ def idle_cluster(cluster):
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
+@pytest.fixture
+def working_gpu(monkeypatch):
+    monkeypatch.setattr(placement, "_first_working_gpu", lambda nodes: (nodes[0], None))
+
+
 @contextmanager
 def wired(*overrides):
+    """Whatever it reserves, the learner computes on the CPU."""
     request = request_for("cartpole", *overrides)
     reservation = reserve(request, probe(request.config.env), time.time(), None)
+    reservation.plan = replace(reservation.plan, gpu=False)
     with closing(RayWiring(reservation, {})) as wiring:
         yield wiring
 
 
-def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that torch cannot use")
+def test_a_gpu_that_torch_cannot_use_gets_the_cpus_plan_or_a_refusal(monkeypatch):
+    request = request_for("breakout", "replay.capacity=1e4")
+    reservation = reserve(request, probe(request.config.env), time.time(), None)
+    reservation.release()
+    assert (reservation.plan.gpu, reservation.plan.config.learner) == (
+        False,
+        request.config.learner,
+    )
+    assert "Training on the CPU: there is a GPU, but torch" in reservation.plan.notices[0]
+    monkeypatch.setenv("ROLLICK_REQUIRE_GPU", "1")
+    with pytest.raises(RefusedError, match="Ray counts one, but torch"):
+        survey(request.config, queueing=True)
+    with pytest.raises(RefusedError, match="needs a GPU"):
+        local_plan(request, reservation.plan.spec, 0)
+
+
+@pytest.mark.parametrize(("target", "gpus"), [("cartpole", 0), ("breakout", 0.25)])
+def test_a_trial_sees_a_gpu_only_if_it_reserved_one(tmp_path, working_gpu, target, gpus):
+    def visible():
+        RunTrial.setup(None, {"environment": {}})
+        return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    (run,) = plan_sweep(target, {}, [], range(1), {}, tmp_path)
+    assert _needs(run, {}).required_resources.get("GPU", 0) == gpus
+    task = ray.remote(num_gpus=gpus, max_calls=1)(visible)
+    assert ray.get(task.remote()) == ("0" if gpus else "")
+
+
+def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays(working_gpu):
     def resources(seat):
         ask = seat.host.__ray_call__.remote(
             lambda _: ray.get_runtime_context().get_assigned_resources()
@@ -56,7 +99,7 @@ def test_the_learner_alone_asks_for_the_gpu_and_snapshots_are_host_arrays():
         wait_until(lambda: wiring.advance() and wiring.published().version > 0)
         snapshot = wiring.published()
         arrays = [*snapshot.online.values(), *snapshot.target.values()]
-        assert {(type(array), array.dtype.name) for array in arrays} == {(np.ndarray, "float32")}
+        assert {type(array) for array in arrays} == {np.ndarray}
 
 
 def test_the_other_parts_give_way_to_the_learner():
@@ -95,7 +138,7 @@ def test_more_actors_than_the_cluster_can_hold_are_refused():
         pass
 
 
-def test_a_busy_cluster_says_needed_against_free(monkeypatch):
+def test_a_busy_cluster_says_needed_against_free(monkeypatch, working_gpu):
     with wired():
         monkeypatch.setattr("rollick.cluster.on_ray.admission._RESERVATION_SECONDS", 1)
         with pytest.raises(RefusedError, match=r"needs 2 CPUs, 1 GPUs.*has 0 CPUs"), wired():

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+import rollick as api
 from rollick.actors.exploration import Exploration
 from rollick.analysis.records import read_record
 from rollick.analysis.scoring import score_run
 from rollick.cluster.local import local_wiring
-from rollick.cluster.preparing import checked_spec
-from rollick.cluster.resuming import resumed_request
+from rollick.cluster.resuming import resumption
 from rollick.cluster.supervisor import Supervisor
 from rollick.cluster.training import resume, train
 from rollick.core.errors import RefusedError
@@ -48,9 +48,9 @@ def counts(summary):
 
 @contextmanager
 def reopened(path, *words):
-    checkpoint = checkpoint_of(path)
-    request = resumed_request(RunFolder(path), checkpoint, parse_overrides(words), 0)
-    with local_wiring(request, checked_spec(request.config), 0) as wiring:
+    overrides = parse_overrides(words)
+    request, spec, checkpoint = resumption(RunFolder(path), checkpoint_of(path), overrides, 0)
+    with local_wiring(request, spec, 0) as wiring:
         wiring.start(checkpoint)
         yield wiring
 
@@ -120,7 +120,7 @@ def test_a_solved_run_stays_solved_until_more_is_asked_for(tmp_path):
 
 def test_a_time_budget_goes_on_with_what_is_left_of_it(tmp_path):
     trained(tmp_path, "minutes=100", stop_at=1200)
-    request = resumed_request(RunFolder(tmp_path), checkpoint_of(tmp_path), {}, 0)
+    request = resumption(RunFolder(tmp_path), checkpoint_of(tmp_path), {}, 0).request
     assert 90 < request.budget.minutes < request.config.minutes == 100
 
 
@@ -201,3 +201,14 @@ def test_an_atari_folder_of_format_2_keeps_its_screen_and_network(tmp_path):
     assert (config.env.screen_size, config.network.convolutions) == (84, None)
     with pytest.raises(RefusedError, match=r"env\.screen_size cannot change"):
         resumed(run, "env.screen_size=42")
+
+
+def test_a_folder_of_format_3_keeps_its_values_and_its_replay(tmp_path):
+    """Never regenerate this fixture either. The Q-values are those that its own release gave."""
+    run = shutil.copytree(SUPPORT / "format-3", tmp_path / "moved")
+    for _ in range(2):
+        values = api.load(run).q_values(np.array([18.0, 20.0]))
+        assert values.tolist() == pytest.approx([-0.06765344, -0.08133005], rel=1e-5)
+        assert counts(resumed(run, "steps=300")) == [300, 25, 3200, 300]
+    assert read_record(run).summary["env_steps"] == 300
+    assert counts(resumed(run, "steps=500")) == [500, 50, 6400, 500]

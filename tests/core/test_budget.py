@@ -1,7 +1,6 @@
-import time
-
 import pytest
 
+from rollick.core import clock
 from rollick.core.budget import Budget
 
 
@@ -19,6 +18,11 @@ def test_progress_never_goes_back(total, before, progress, now, expected):
 
 
 def test_a_time_budget_spreads_what_remains_from_the_commands_start():
-    budget = Budget(None, 1000, time.time() - 500 * 60, steps_before=7, progress_before=0.2)
+    budget = Budget(None, 1000, clock.now() - 500 * 60, steps_before=7, progress_before=0.2)
     assert budget.progress(7) == pytest.approx(0.6, abs=0.01)
     assert budget.minutes_left == pytest.approx(500, abs=5)
+
+
+def test_another_node_takes_the_time_spent_from_the_driver_and_not_from_its_own_clock():
+    an_hour_ahead = Budget(None, 10, clock.now() - 3600)
+    assert an_hour_ahead.after(300).progress(0) == pytest.approx(0.5, abs=0.05)

@@ -65,7 +65,7 @@ def test_each_purpose_has_its_own_range_of_seeds_within_int32():
 
 
 def test_schedules_follow_steps_if_given_and_else_the_clock(monkeypatch):
-    monkeypatch.setattr("time.time", lambda: 1030.0)
+    monkeypatch.setattr("rollick.core.clock.now", lambda: 1030.0)
     assert Budget(steps=1000, minutes=2, started=1000).progress(100) == 0.1
     assert Budget(steps=None, minutes=2, started=1000).progress(100) == 0.25
     assert Budget(steps=None, minutes=0.1, started=1000).progress(100) == 1

@@ -93,7 +93,7 @@ def test_a_huge_index_is_spelt_in_digits():
 
 @pytest.mark.parametrize("value", [5, (1, 2), {"a": 1}])
 def test_an_observation_outside_its_space_is_named(value):
-    with pytest.raises(ValueError, match=r"the observation .* is not in Discrete\(5\)"):
+    with pytest.raises(ValueError, match=r"the observation .*Discrete\(5\)"):
         adapted(spaces.Discrete(5), value)
 
 

@@ -1,17 +1,24 @@
 import copy
+import math
 import threading
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
+from rollick.actors.policies import make_policy
+from rollick.actors.rollout import Rollout
 from rollick.cluster.parts import WeightBoard
 from rollick.core.budget import Budget
 from rollick.core.config import LearnerConfig
 from rollick.core.errors import NotFiniteError
 from rollick.core.types import EnvSpec, Field, Sample
+from rollick.envs.factory import make_envs
+from rollick.envs.probing import probe
 from rollick.learner.device import to_device
 from rollick.learner.dqn import DQN
 from rollick.learner.loop import Learner
@@ -75,6 +82,55 @@ def test_an_update_against_values_worked_out_on_paper(double, errors):
     assert update.priorities.tolist() == errors
     huber = (1.5 + 0.5 * 0.125) / 2 if double else (3.5 + 0.5 * 1.0) / 2
     assert update.figures["loss"].item() == huber
+
+
+def test_a_munchausen_update_against_values_worked_out_on_paper():
+    plain = "network.dueling=false", "network.scaling=false", "learner.double=false"
+    soft = "learner.munchausen=0.5", "learner.munchausen_temperature=1"
+    dqn = DQN(config_for("cartpole", *plain, *soft), NUMBER_SPEC, CPU)
+    zeros = {name: np.zeros_like(array) for name, array in dqn.online.weights().items()}
+    online, target = ({**zeros, "head.bias": np.log(np.float32(q))} for q in ([1, 3], [2, 6]))
+    dqn.restore(dqn.state() | {"online": online, "target": target})
+
+    # The policy is (1/4, 3/4), so the bonuses are 0.5 * max(ln 1/4, -1) and 0.5 * ln 3/4.
+    # The soft value of the next state is ln(2 + 6), and the discount is 0.5.
+    first = 1 - 0.5 + 0.5 * math.log(8) - math.log(1)  # 1.540
+    second = 0.5 + 0.5 * math.log(0.75) + 0.5 * math.log(8) - math.log(3)  # 0.297
+    update = learn(dqn, sample_of({"state": np.zeros((2, 1), np.float32)}, reward=[1, 0.5]))
+    assert update.priorities.tolist() == pytest.approx([first, second])
+    assert update.figures["loss"].item() == pytest.approx((first - 0.5 + 0.5 * second**2 / 2) / 2)
+    assert dqn.online.head.bias.grad.tolist() == pytest.approx([-1 / 2, -0.5 * second / 2])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("breakout", "network.precision=fp32"),
+        ("cartpole",),
+        ("wild_envs:Doors", "env.action_masks=true", "learner.munchausen=0.9"),
+    ],
+    ids=["munchausen", "double", "both, with masks"],
+)
+def test_first_priorities_are_the_learners_own(words):
+    sizes = ("actors.envs=2", "actors.chunk_steps=64", "learner.batch_size=32", "n_step=3")
+    config = config_for(*words, *sizes, "replay.capacity=1000", "replay.warmup_steps=1")
+    spec = probe(config.env)
+    dqn, other = (DQN(config.model_copy(update={"seed": seed}), spec, CPU) for seed in (0, 1))
+    dqn.restore(dqn.state() | {"target": other.online.weights()})
+    board, chunks = WeightBoard(), []
+    board.publish(dqn.snapshot())
+    sink = SimpleNamespace(progress=0.0, offer=chunks.append)
+    policy = make_policy(config, spec, training=True)
+    with closing(
+        Rollout(config, spec, 0, partial(make_envs, config.env), policy, sink, board)
+    ) as actor:
+        actor.step()
+    replay = Replay(config, spec, Budget(10**4, None, 0))
+    replay.offer(chunks[0])
+    sample = replay.buffer.sample(1, 32)
+    assert learn(dqn, sample).priorities.numpy() == pytest.approx(
+        chunks[0].priority[sample.ids], abs=1e-5
+    )
 
 
 def test_the_learning_rate_ramps_up_and_then_decays_to_a_share():

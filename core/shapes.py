@@ -1,0 +1,82 @@
+"""The sizes of the encoders' layers. It needs no torch, so that a driver can check them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .config import Convolution
+from .errors import RefusedError
+from .types import EnvSpec, Field
+
+_MAX_SIDE = 128
+_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
+_MIN_NATURE_SIDE = 36
+_MAX_CELLS = 64  # that the convolutions for small pictures leave
+_MAX_CATEGORIES, _DIGIT = 2_048, 64
+
+
+class Layer(NamedTuple):
+    """One convolution. The first five fields are the arguments of `torch.nn.Conv2d`."""
+
+    inputs: int
+    outputs: int
+    kernel: int
+    stride: int
+    padding: int
+    sides: tuple[int, ...]
+    """The height and width of its output."""
+
+
+def pooling(side: int) -> int:
+    """How many pixels along a side are averaged into one, before the convolutions."""
+    return math.ceil(side / _MAX_SIDE)
+
+
+def convolution_layers(chosen: Sequence[Convolution] | None, field: Field) -> list[Layer]:
+    """Give a picture's convolutions: those that were `chosen`, or else some that fit its size."""
+    height, width = field.shape[-2:]
+    channels, sides = field.stack or field.shape[0], tuple(s // pooling(s) for s in (height, width))
+    layers: list[Layer] = []
+
+    def add(outputs: int, kernel: int, stride: int, padding: int = 0) -> None:
+        nonlocal channels, sides
+        if kernel > min(sides) + 2 * padding:
+            raise RefusedError(
+                f"network.convolutions: a kernel of {kernel} is wider than the {min(sides)} pixels "
+                f"that are left of a {height}x{width} picture"
+            )
+        sides = tuple((side + 2 * padding - kernel) // stride + 1 for side in sides)
+        layers.append(Layer(channels, outputs, kernel, stride, padding, sides))
+        channels = outputs
+
+    if chosen or min(sides) >= _MIN_NATURE_SIDE:
+        for convolution in chosen or _NATURE:
+            add(*convolution)
+    else:
+        add(16, 3, 1, padding=1)
+        while math.prod(sides) > _MAX_CELLS:
+            add(32, 3, 2, padding=1)
+    return layers
+
+
+def check_convolutions(convolutions: tuple[Convolution, ...], spec: EnvSpec) -> None:
+    if not spec.has_pictures:
+        raise RefusedError("network.convolutions is set, and the observations hold no picture")
+    for field in spec.fields.values():
+        if field.is_picture:
+            convolution_layers(convolutions, field)
+
+
+def index_digits(categories: Sequence[int], split: bool) -> list[tuple[int, int, int]]:
+    """Give the column, the place value and the size of each one-hot digit of a row of indices.
+
+    With `split`, an index of very many values becomes several digits of 64 values each.
+    """
+    digits = []
+    for column, count in enumerate(categories):
+        place = 1
+        while split and count > _MAX_CATEGORIES and place * _DIGIT < count:
+            digits.append((column, place, _DIGIT))
+            place *= _DIGIT
+        digits.append((column, place, -(-count // place)))
+    return digits
