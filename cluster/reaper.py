@@ -1,8 +1,10 @@
-"""Ends the given processes once its standard input closes, as it does when its parent is killed.
+"""Ends the processes that it is given, and their descendants, even if this process is killed.
 
 Left to themselves, Ray's agents would spend a minute trying to report that the rest had gone.
 """
 
+import os
+import select
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -10,23 +12,73 @@ from contextlib import suppress
 
 import psutil
 
-
-def start_reaper(processes: Iterable[psutil.Process]) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-P", __file__, *(str(process.pid) for process in processes)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE)
+_POLL_SECONDS = 0.2
 
 
-def end(processes: Iterable[psutil.Process]) -> None:
+class Reaper:
+    """It touches no other child of this process, since those are the caller's."""
+
+    def __init__(self) -> None:
+        self._watched: set[psutil.Process] = set()
+        self._children: list[subprocess.Popen[bytes]] = []
+        command = [sys.executable, "-P", __file__, str(os.getpid())]
+        self._helper = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+
+    def add(self, child: "subprocess.Popen[bytes]") -> None:
+        self._children.append(child)
+        self._watch({psutil.Process(child.pid)})
+
+    def add_descendants(self) -> None:
+        """Once a process has died, its children can no longer be found through it."""
+        self._watch(_with_descendants(self._watched) - self._watched)
+
+    def close(self) -> None:
+        processes = _with_descendants(self._watched)
+        _kill(processes)
+        self._helper.kill()
+        self._helper.communicate()
+        for child in self._children:
+            child.wait()
+        psutil.wait_procs(processes, timeout=2)
+
+    def _watch(self, processes: set[psutil.Process]) -> None:
+        self._watched |= processes
+        assert self._helper.stdin
+        with suppress(BrokenPipeError):  # `close` does not need the helper
+            for process in processes:
+                self._helper.stdin.write(b"%d\n" % process.pid)
+
+
+def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for process in processes:
+        if process not in found:
+            with suppress(psutil.NoSuchProcess):
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
     """psutil makes sure that a process id has not passed to another process."""
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
 
 
+def _outlive(parent: int) -> None:
+    """Read process ids from standard input, and end those processes once `parent` has gone."""
+    watched = []
+    with os.fdopen(sys.stdin.fileno(), "rb", buffering=0) as lines:
+        while True:
+            if select.select([lines], [], [], _POLL_SECONDS)[0]:
+                if not (line := lines.readline()):
+                    break
+                with suppress(psutil.NoSuchProcess):
+                    watched.append(psutil.Process(int(line)))
+            elif os.getppid() != parent:  # a fork of the parent can keep the pipe open
+                break
+    _kill(_with_descendants(watched))
+
+
 if __name__ == "__main__":
-    charges = []
-    for pid in sys.argv[1:]:
-        with suppress(psutil.NoSuchProcess):
-            charges.append(psutil.Process(int(pid)))
-    sys.stdin.read()
-    end(charges)
+    _outlive(int(sys.argv[1]))

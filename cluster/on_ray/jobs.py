@@ -1,22 +1,19 @@
 """A cluster's job server: the one port that a client needs."""
 
-import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobSubmissionClient
 
 from ...core.errors import RefusedError
-from .session import temporary_environment
+from .addresses import CONTACT_SECONDS, find_job_server
+from .internals import job_client, upload_package
+from .session import one_line, temporary_environment
 
-DEFAULT_ADDRESS = "http://127.0.0.1:8265"
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 60  # no request waits for a job's packages to be installed
 
 
 class JobState(NamedTuple):
@@ -27,26 +24,17 @@ class JobState(NamedTuple):
     message: str
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        """Ray's own would wait for ever on a head that has vanished."""
-        return super()._do_request(method, endpoint, timeout=_PATIENCE_SECONDS, **options)
-
-
 class JobServer:
     """Whatever goes wrong on the way there is a `RefusedError`."""
 
     def __init__(self, address: str | None) -> None:
-        named = os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS")
-        self._address = address or named or DEFAULT_ADDRESS
-        if "://" not in self._address and self._address.endswith(":8265"):
-            self._address = f"http://{self._address}"
-        for name in ("ray.dashboard", "ray._private.runtime_env.packaging"):
-            logging.getLogger(name).setLevel(logging.ERROR)
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        self._address = find_job_server(address)
         # Ray lets the variables overrule the argument.
         with self._talking(), temporary_environment({"RAY_API_SERVER_ADDRESS": self._address}):
-            self._client = _Client(self._address)
+            try:
+                self._client = job_client(self._address, _timeout)
+            except (KeyError, TypeError) as error:
+                raise ValueError("its answer is not that of a Ray job server") from error
 
     def submit(
         self, job_id: str, command: str, runtime_env: dict[str, Any], **metadata: str
@@ -58,8 +46,7 @@ class JobServer:
 
     def upload(self, uri: str, package: Path) -> None:
         with self._talking():
-            if not self._client._package_exists(uri):
-                self._client._upload_package(uri, str(package), False, is_file=True)
+            upload_package(self._client, uri, package)
 
     def state(self, job_id: str) -> JobState | None:
         """None if the cluster does not know the job."""
@@ -91,15 +78,16 @@ class JobServer:
             yield
         except AuthenticationError as error:
             raise RefusedError(
-                f"{self._address} needs the cluster's token in RAY_AUTH_TOKEN. With compose:"
-                f'\n  export RAY_AUTH_TOKEN="$(docker compose exec -T head cat /secrets/token)"\n'
-                f"Ray says: {error}"
+                f"{self._address} needs the cluster's token in RAY_AUTH_TOKEN. With compose: "
+                f'export RAY_AUTH_TOKEN="$(docker compose exec -T head cat /secrets/token)". '
+                f"Ray says: {one_line(error)}"
             ) from error
         except (OSError, RuntimeError, ValueError) as error:
-            raise RefusedError(f"the Ray job server at {self._address} failed: {error}") from error
+            raise RefusedError(
+                f"the Ray job server at {self._address} failed: {one_line(error)}"
+            ) from error
 
 
-def uploaded_package(uri: str) -> bytes:
-    """For a job, while it runs."""
-    package: bytes = GcsClient(address=os.environ["RAY_ADDRESS"]).internal_kv_get(uri.encode())
-    return package
+def _timeout(endpoint: str) -> float:
+    """The client asks for the version first, so a wrong address shows there."""
+    return CONTACT_SECONDS if endpoint == "/api/version" else _PATIENCE_SECONDS

@@ -1,23 +1,31 @@
-"""Joins a Ray cluster, or starts a private one that talks to nothing beyond this machine."""
+"""Joins a Ray cluster, or starts a private one that talks to nothing beyond this machine.
+
+The process may be a user's script, so its variables, handlers and children are left as they were.
+"""
 
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-
-import psutil
 
 from ...core.errors import RefusedError
 from ..hardware import usable_cores
-from ..reaper import end, start_reaper
+from ..reaper import Reaper
+from ..service.places import current_job
 from ..signals import sheltering_children
+from .addresses import CONTACT_SECONDS, find_head
+from .prerequisites import check_open_files, spare_temp_dir
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
+_HEAD_RESTART_SECONDS = 60  # as long as Ray's workers wait for a head to come back
+_SET_BY_RAY_INIT = ("PYTHONBREAKPOINT", "RAY_USAGE_STATS_ENABLED")
 
 
 @contextmanager
@@ -25,12 +33,14 @@ def ray_session(address: str | None) -> Iterator[dict[str, str]]:
     """Gives the environment variables that each worker should set before it works."""
     environment = {"OMP_NUM_THREADS": "1"}  # the learner asks for more itself
     if callers_ray():
+        _refuse_ray_client()
         yield environment
-        return
-    if not address:
-        environment["HOME"] = str(Path.home())  # Ray itself is given a temporary one
-    with joined_ray(address) if address else private_ray(usable_cores()):
-        yield environment
+    elif address and address != "local":
+        with joined_ray(address):
+            yield environment
+    else:
+        with _started_ray(usable_cores()):
+            yield environment | {"HOME": str(Path.home())}  # Ray itself has a temporary one
 
 
 def callers_ray() -> bool:
@@ -40,73 +50,115 @@ def callers_ray() -> bool:
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
+    check_open_files()
+    head = find_head(address, _HEAD_RESTART_SECONDS if current_job() else CONTACT_SECONDS)
     import ray
 
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise RefusedError(f"cannot join Ray at {address}: {error}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    with _keeping_sigterm_handler():
+        try:
+            with _keeping_variables(*_SET_BY_RAY_INIT):
+                ray.init(head, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise RefusedError(f"cannot join Ray at {address}: {one_line(error)}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
 def private_ray(cores: int) -> Iterator[None]:
-    settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # nothing restarts it, so leave promptly
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
-    }
-    others = set(psutil.Process().children(recursive=True))
-
-    def started() -> set[psutil.Process]:
-        return set(psutil.Process().children(recursive=True)) - others
-
-    with temporary_environment(settings), ExitStack() as cleanup:
-        home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rollick-"))
-        import ray
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-        # This process may have had a Ray of its own before, and may start another after.
-        constants, tokens = ray._private.ray_constants, AuthenticationTokenLoader.instance()
-        cleanup.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
-        cleanup.callback(tokens.reset_cache)
-        constants.ENABLE_RAY_CLUSTER = False
-        tokens.reset_cache()
-        # Ray asks cloud metadata hosts where it is running, unless its home has this file.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        try:
-            own_home = {"PYTHONUSERBASE": site.getuserbase(), "HOME": home}
-            with temporary_environment(own_home), sheltering_children():
-                ray.init(
-                    "local",
-                    num_cpus=cores,
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                )
-                cleanup.enter_context(start_reaper(started()))
-            yield
-        finally:
-            processes = started()
-            ray._private.worker._global_node = None  # or Ray would try SIGTERM on each, and wait
-            ray.shutdown()
-            end(processes)
-            psutil.wait_procs(processes, timeout=2)
+    """Start a private Ray that commands started inside can join, as tests and benchmarks need."""
+    with _started_ray(cores) as credentials, temporary_environment(credentials):
+        yield
 
 
 @contextmanager
 def temporary_environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
+    with _keeping_variables(*settings):
+        os.environ.update(settings)
+        yield
+
+
+def one_line(error: Exception) -> str:
+    """Ray's messages run over several lines, and a refusal has one."""
+    return " ".join(str(error).split())
+
+
+@contextmanager
+def _started_ray(cores: int) -> Iterator[dict[str, str]]:
+    """Gives the variables that another process would need to join it."""
+    check_open_files()
+    credentials = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on loopback only
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
+    }
+    with ExitStack() as stack:
+        temp_dir = stack.enter_context(spare_temp_dir())
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollick-", dir=temp_dir))
+        # Ray asks cloud metadata hosts where it is running, unless its home has this file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        variables = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+        variables |= credentials | {"RAY_USAGE_STATS_ENABLED": "0"}
+        from . import internals
+
+        if os.environ.get("RAY_AUTH_MODE", "token") != "token":  # Ray reads this from nowhere else
+            stack.callback(internals.reread_settings)
+            stack.enter_context(temporary_environment({"RAY_AUTH_MODE": "token"}))
+        internals.reread_settings()
+        stack.enter_context(internals.using_token(credentials["RAY_AUTH_TOKEN"]))
+        stack.enter_context(internals.loopback_only())
+        stack.enter_context(_keeping_sigterm_handler())
+        with _keeping_variables(*_SET_BY_RAY_INIT), sheltering_children():
+            reaper = stack.enter_context(closing(Reaper()))
+            stack.callback(internals.disconnect)
+            stack.callback(reaper.add_descendants)
+            internals.start_local_ray(
+                variables,
+                reaper.add,
+                temp_dir,
+                # Nothing restarts a private Ray, so its processes should leave promptly.
+                system_config={"gcs_rpc_server_reconnect_timeout_s": 5},
+                num_cpus=cores,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            reaper.add_descendants()
+        yield credentials
+
+
+def _refuse_ray_client() -> None:
+    from ray.util.client import ray as client
+
+    if client.is_connected():
+        raise RefusedError(
+            "this process uses Ray Client (ray://), which cannot drive a run. Run the script on a "
+            "node of the cluster, or pass local=True"
+        )
+
+
+@contextmanager
+def _keeping_variables(*names: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:
-        for name in settings:
-            del os.environ[name]
-        os.environ.update(before)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _keeping_sigterm_handler() -> Iterator[None]:
+    """`ray.init` installs a handler of its own, which `ray.shutdown` leaves in place."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)

@@ -51,7 +51,7 @@ def save_ticket(ticket: Ticket) -> None:
     folder.mkdir(exist_ok=True)
     for uri, path in ticket.packages.items():
         if not path.exists():
-            from ..on_ray.jobs import uploaded_package
+            from ..on_ray.internals import uploaded_package
 
             with replacing(path) as file:
                 file.write(uploaded_package(uri))
