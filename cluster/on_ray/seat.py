@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from rich.text import Text
 
 from ...core.errors import DiedError, StalledError
@@ -15,6 +15,7 @@ from ...core.metrics import Tally
 from ..planning import Plan
 from ..restarts import Restarts, headline
 from ..wiring import Lifeline
+from .packages import install_seconds
 from .replay_host import Caller, Pulse
 
 _STARTING_SECONDS = 60.0  # a new process has torch to load, perhaps beside many others
@@ -36,6 +37,7 @@ class Seat(ABC):
         self._calls: deque[_Call] = deque()
         self._vacant_until = 0.0
         self._silent_seconds = 0.0
+        self._install_seconds = 0.0  # allowed on top, until the actor's process first answers
         self._heard_at = time.monotonic()
         self._pulse = Pulse("", 0.0)
         self.caller = Caller(name, 0)
@@ -65,6 +67,8 @@ class Seat(ABC):
                 while self._calls and self._calls[0].ref in ready:
                     call = self._calls.popleft()
                     call.then(ray.get(call.ref))
+                    if self._install_seconds:
+                        self._install_seconds = self._silent_seconds = 0.0
                 self._check_pulse(listened_seconds)
                 self._feed()
             elif time.monotonic() >= self._vacant_until:
@@ -85,12 +89,13 @@ class Seat(ABC):
         self.host = (
             ray.remote(kind).options(enable_task_events=False, **self._options).remote(*args)
         )
+        self._install_seconds = install_seconds(ray.get_runtime_context().runtime_env)
         self.hear(Pulse("", 0.0))
 
     @property
     def _stall_limit(self) -> float:
         limit = self._plan.config.recovery.stall_seconds
-        return limit if self.built else max(limit, _STARTING_SECONDS)
+        return limit if self.built else max(limit, _STARTING_SECONDS) + self._install_seconds
 
     def _check_pulse(self, listened_seconds: float) -> None:
         self._silent_seconds += listened_seconds
@@ -131,7 +136,8 @@ def _as_fault(error: Exception) -> Exception:
         fault.add_note(Text.from_ansi(str(error)).plain)
         return fault
     if isinstance(error, RayError):
-        died = DiedError("its process ended")
+        not_installed = isinstance(error, RuntimeEnvSetupError)
+        died = DiedError("its packages failed to install" if not_installed else "its process ended")
         died.add_note(str(error))
         return died
     return error

@@ -10,6 +10,7 @@ from ...core.errors import RefusedError
 from ...core.run_folder import RunFolder
 from ...core.status import RunStatus, last_status, read_status, write_status
 from ..on_ray.jobs import JobServer
+from ..on_ray.packages import install_seconds
 from .launching import launch, new_job_id, relaunch
 from .ledger import Ledger, LedgerDownError
 from .listing import current
@@ -20,6 +21,7 @@ MOST_REVIVALS = 5
 _HEALTHY_SECONDS = 300  # of training, after which the count of revivals starts again
 _STARTING_SECONDS = 120  # a job that a dead head had just taken can stay pending for ever
 _ENDING_SECONDS = 10  # and one that it was running stays running long after its driver has gone
+_MAX_INSTALL_SECONDS = 900  # Ray itself fails a job that has been pending for this long
 _ROUND_SECONDS = 2
 
 _log = logging.getLogger("keeper")
@@ -71,7 +73,10 @@ class Keeper:
     def _is_overdue(self, ticket: Ticket) -> bool:
         """If its job does start after all, the run's lock lets only one of the two write."""
         since = self._awaited_since.setdefault(str(ticket.job_id), time.monotonic())
-        return time.monotonic() - since > (_ENDING_SECONDS if ticket.begun else _STARTING_SECONDS)
+        starting = _STARTING_SECONDS + min(
+            install_seconds(ticket.runtime_env), _MAX_INSTALL_SECONDS
+        )
+        return time.monotonic() - since > (_ENDING_SECONDS if ticket.begun else starting)
 
     def _revive(self, server: JobServer, run: RunFolder, ticket: Ticket, last_words: str) -> None:
         with run.locked():

@@ -1,10 +1,12 @@
 """Jobs on a Ray cluster that has no Redis."""
 
 import json
+import sys
 import zipfile
 
 import pytest
 
+from rollick.cluster.on_ray.packages import install_seconds
 from rollick.core.run_folder import RunFolder
 
 from helpers import config_for, saved_steps, status_of, summary_of, wait_until, write_project
@@ -12,6 +14,7 @@ from plain_cluster import BIN, plain_cluster
 
 slow = pytest.mark.slow
 ENDLESS = ("cartpole", "eval.solved_score=null", "--steps", "1e9")
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +89,7 @@ def test_jobs_queue_and_can_be_stopped_and_resumed(cluster, client):
 
 
 @slow
-def test_extra_packages_reach_every_actor(cluster, client, tmp_path):
+def test_ray_runs_pip_for_a_job_and_again_for_its_resumption(cluster, client, tmp_path):
     write_project(tmp_path)
     wheel = tmp_path / "pace-1.0-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as file:
@@ -102,6 +105,50 @@ def test_extra_packages_reach_every_actor(cluster, client, tmp_path):
     (tmp_path / "needs.txt").write_text(f"\ufeff# ours\r\n\r\n{wheel.name}\r\n")
     client(*words, "-r", "needs.txt").ends_with(0)
     assert summary_of(cluster.runs / "extra")["env_steps"] == 300
+    tickets = [json.loads(path.read_text()) for path in cluster.runs.glob(".jobs/*/ticket.json")]
+    (ticket,) = (ticket for ticket in tickets if ticket["name"] == "extra")
+    assert install_seconds(ticket["runtime_env"]) >= 600
+    client("submit", "--resume", "extra", "--steps", 400, "--follow").ends_with(0)
+    assert summary_of(cluster.runs / "extra")["env_steps"] == 400
+
+
+def test_rays_private_calls_put_a_package_on_the_cluster_and_fetch_it(cluster, rollick, tmp_path):
+    (tmp_path / "code.zip").write_bytes(b"the code")
+    source = (
+        "from rollick.cluster.on_ray import internals, jobs\n"
+        "server, uri = jobs.JobServer(None), 'gcs://_ray_pkg_0123456789abcdef.zip'\n"
+        "server.upload(uri, 'code.zip')\n"
+        "server.upload(uri, 'not read, since the package is there')\n"
+        "print(internals.uploaded_package(uri).decode())"
+    )
+    # With only the head's address, the client has to ask it where the job server is.
+    variables = {"RAY_AUTH_TOKEN": cluster.client["RAY_AUTH_TOKEN"], "RAY_ADDRESS": cluster.address}
+    script = rollick("-c", source, program=[sys.executable], env=variables | LOOPBACK)
+    assert script.ends_with(0).out == "the code\n"
+
+
+@slow
+def test_leaving_a_cluster_spares_the_callers_children(cluster, rollick):
+    source = (
+        "import subprocess\n"
+        "from rollick.cluster.on_ray.session import ray_session\n"
+        f"with ray_session('{cluster.address}'):\n"
+        "    child = subprocess.Popen(['sh', '-c', 'read line; exit 7'], stdin=subprocess.PIPE)\n"
+        f"with ray_session('{cluster.address}'):\n"
+        "    child.stdin.close()\n"
+        "print(child.wait())"
+    )
+    script = rollick("-c", source, program=[sys.executable], env=cluster.client | LOOPBACK)
+    assert (script.ends_with(0).out, script.err) == ("7\n", "")
+
+
+@pytest.mark.parametrize("token", ["wrong", ""])
+def test_a_wrong_token_is_refused_at_the_head(cluster, rollick, tmp_path, token):
+    words = ("train", "cartpole", "--out", "run", "--address", cluster.address)
+    run = rollick(*words, env={"RAY_AUTH_TOKEN": token} | LOOPBACK).ends_with(2)
+    (line,) = run.err.splitlines()
+    assert "needs the cluster's token" in line
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def free_ports(count):
 
 @contextmanager
 def plain_cluster(folder, **variables):
-    """Gives its runs folder, and the variables that a client needs."""
+    """Gives its runs folder, its head's address, and the variables that a client needs."""
     port, dashboard, agent = free_ports(3)
     client = {
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
@@ -36,6 +36,7 @@ def plain_cluster(folder, **variables):
         variables |= {
             "HOME": str(folder),
             "PATH": f"{BIN}:{os.environ['PATH']}",
+            "PIP_NO_INDEX": "1",
             "RAY_TMPDIR": short,
             "RAY_AUTH_TOKEN": client["RAY_AUTH_TOKEN"],
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -50,7 +51,8 @@ def plain_cluster(folder, **variables):
         )
         try:
             head.wait_for_output("block forever")
-            yield SimpleNamespace(runs=folder / "rollick-runs", client=client)
+            runs, address = folder / "rollick-runs", f"127.0.0.1:{port}"
+            yield SimpleNamespace(runs=runs, address=address, client=client)
         finally:
             head.kill()
 
