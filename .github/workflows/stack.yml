@@ -24,6 +24,13 @@ jobs:
             jq -e ".[0].detail == \"solved\" and .[0].score >= 475"; do sleep 5; done'
       - name: A job needs the token
         run: test "$(curl -s -o /dev/null -w '%{http_code}' http://127.0.0.1:8265/api/jobs/)" = 401
+      - name: No secret is on a command line
+        run: |
+          docker compose exec -T head awk 1 /secrets/token /secrets/redis-password >secrets.txt
+          ps -eww -o args >processes.txt
+          grep -q gcs_server processes.txt && ! grep -qFf secrets.txt processes.txt
+      - name: A run can be copied out
+        run: mkdir -p runs && docker compose cp head:/runs/demo runs/ && test -f runs/demo/run.json
       - name: The demo is submitted only once
         run: |
           docker compose down && docker compose up --wait

@@ -12,6 +12,7 @@ import psutil
 from ..hardware import available_memory, usable_cores
 from .grace import GRACE_SECONDS, hear_stop_signals
 from .places import rays_folder
+from .redis_proxy import start_redis_proxy
 from .secrets import redis_password
 
 _SAVING_SECONDS = 50
@@ -56,8 +57,10 @@ def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
         cores = max(_FEWEST_CORES, int(usable_cores() * share))
         memory = max(_LEAST_BYTES, int(available_memory() * share) - _OBJECT_STORE_BYTES)
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores, "memory": memory})
-    if "--head" in command and (password := redis_password()):
-        command = [*command, f"--redis-password={password}"]
+    if (address := environment.get("RAY_REDIS_ADDRESS")) and redis_password():
+        environment["RAY_REDIS_ADDRESS"] = start_redis_proxy(address)
+        # KubeRay's command has `--redis-password=$REDIS_PASSWORD`, which must expand to nothing.
+        environment.pop("REDIS_PASSWORD", None)
     # A container that is started again still has this, and Ray would take it for a live cluster.
     (rays_folder() / "ray_current_cluster").unlink(missing_ok=True)
     return psutil.Popen(command, env=environment, start_new_session=True)

@@ -17,7 +17,7 @@ spec:
           secretKeyRef: { name: rollick, key: token }
   gcsFaultToleranceOptions:
     redisAddress: rollick-redis:6379
-    redisPassword:
+    redisPassword: # for KubeRay's clean-up job; `rollick serve node` keeps it from Ray
       valueFrom:
         secretKeyRef: { name: rollick, key: redis-password }
 

@@ -120,6 +120,31 @@ def test_no_token_and_a_wrong_token_are_refused(stack, client):
     assert "NOAUTH" in stack["worker"][0].run("redis-cli", "-h", "redis", "ping").stdout
 
 
+def test_what_ps_shows_on_the_host_lets_nobody_in(stack, client):
+    await_finish(stack.volume("runs") / "demo")
+    job = client("rollick", "submit", "gridworld", "--out", "watched", "--follow")
+    seen = set()
+
+    def has_ended():
+        seen.update(line for container in stack.containers for line in container.command_lines())
+        return job.process.poll() is not None
+
+    wait_until(has_ended, pause=0.2)
+    job.ends_with(0)
+    assert any("gcs_server" in line and "--redis_port" in line for line in seen)
+    secrets = [path.read_text() for path in stack.volume("secrets").iterdir()]
+    assert [line for line in seen if any(secret in line for secret in secrets)] == []
+
+    (port,) = {port for line in seen for port in re.findall(r"--redis_port=(\d+)", line)}
+
+    def ping(address, port):
+        command = [*stack.on_host, "redis-cli", "-h", address, "-p", port, "ping"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "NOAUTH" in ping(stack["redis"][0].address, "6379").stdout
+    assert "refused" in ping(stack["head"][0].address, port).stderr
+
+
 def test_four_jobs_at_once_submitted_both_ways_all_finish(stack, client):
     words = ("gridworld", "--steps", 3000, "eval.solved_score=null", "--actors", 2)
     plainly = ("job", "submit", "--address", JOB_SERVER, "--", "rollick", "train")

@@ -123,6 +123,14 @@ class Container:
                     found += [process] * "".join(process.cmdline()).startswith(f"ray::{kind}Host")
         return found
 
+    def command_lines(self):
+        """What `ps` shows of the container to any user of the host."""
+        found = []
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found.append(" ".join(process.cmdline()))
+        return found
+
     def ask_to_stop(self):
         self.wanted = False
         with suppress(psutil.NoSuchProcess):
