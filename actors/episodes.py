@@ -2,21 +2,55 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..core.protocols import EnvBatch, Policy
 from ..core.types import Array, Arrays, EnvStep, concatenate, select
-from ..envs.pool import EnvPool
+from ..envs.gym_batch import GymBatch
 
 _EPISODES_AT_ONCE = 16
 
 
+class EnvPool:
+    """Holds environments that start and stop at their own times, and step together between."""
+
+    def __init__(self, make_env: Callable[[], EnvBatch], threads: int = 1) -> None:
+        """`make_env` gives a batch of one. More `threads` are for work outside Python's lock."""
+        self._make_env, self._threads = make_env, ThreadPoolExecutor(threads, "episodes")
+        self._map = self._threads.map if threads > 1 else map
+        self._envs: list[EnvBatch] = []
+
+    def grow_to(self, count: int) -> range:
+        """Gives the places of all the environments."""
+        while len(self._envs) < count:
+            self._envs.append(self._make_env())
+        return range(len(self._envs))
+
+    def reset(self, place: int, seed: Array) -> Arrays:
+        return self._envs[place].reset(seed)
+
+    def step(self, places: list[int], actions: Array) -> EnvStep:
+        envs = [self._envs[place] for place in places]
+        # For a small environment, making a batch of the results takes longer than the step.
+        if gyms := [env for env in envs if isinstance(env, GymBatch)]:
+            return gyms[0].step_these([gym.envs[0] for gym in gyms], actions)
+        return concatenate(list(self._map(lambda env, a: env.step(a), envs, actions[:, None])))
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        for env in self._envs:
+            env.close()
+
+
 @dataclass
 class Episode:
+    """Records one episode while it is played."""
+
     place: int
-    """Its environment's, in the pool."""
+    """The place of its environment in the pool."""
     start: Arrays
     reward: float = 0.0
     length: int = 0
@@ -24,8 +58,8 @@ class Episode:
     capped: bool = False
     trace: int = 0
     """A hash of its actions, its rewards, and its first and last observations."""
-    steps: list[tuple[Array, EnvStep]] = field(default_factory=list)
-    """Each action and what came of it, if the player records."""
+    steps: list[tuple[Array, Arrays, EnvStep]] = field(default_factory=list)
+    """Each action, its extras and what came of it, if the player records."""
 
 
 class EpisodePlayer:
@@ -37,13 +71,12 @@ class EpisodePlayer:
     def __init__(
         self,
         make_env: Callable[[], EnvBatch],
-        epsilon: float,
         cap: int,
         record: bool = False,
         threads: int = 1,
     ) -> None:
         self._envs = EnvPool(make_env, threads)
-        self._epsilon, self._cap, self._record = epsilon, cap, record
+        self._cap, self._record = cap, record
 
     def play(
         self, policy: Policy, seeds: Array, rng: np.random.Generator
@@ -53,16 +86,19 @@ class EpisodePlayer:
         episodes: list[Episode] = []
         playing: list[Episode] = []
         observations: list[Arrays] = []  # together, a row for each episode in play
+        states: list[Arrays] = []
         while playing or len(episodes) < len(seeds):
             while idle and len(episodes) < len(seeds):
                 place = idle.pop()
                 observations.append(self._envs.reset(place, seeds[[len(episodes)]]))
                 episodes.append(Episode(place, observations[-1], trace=_hash(observations[-1], 0)))
+                states.append(policy.initial_state(1))
                 playing.append(episodes[-1])
-            actions, _ = policy.act(concatenate(observations), self._epsilon, rng)
+            actions, extras, state = policy.act(concatenate(observations), concatenate(states), rng)
             step = self._envs.step([episode.place for episode in playing], actions)
-            self._count(playing, actions, step)
-            observations = [select(step.observation, np.array([not e.over for e in playing]))]
+            self._count(playing, actions, extras, step)
+            going_on = np.array([not episode.over for episode in playing])
+            observations, states = [select(step.observation, going_on)], [select(state, going_on)]
             idle += [episode.place for episode in playing if episode.over]
             playing = [episode for episode in playing if not episode.over]
             yield episodes
@@ -70,7 +106,7 @@ class EpisodePlayer:
     def close(self) -> None:
         self._envs.close()
 
-    def _count(self, playing: list[Episode], actions: Array, step: EnvStep) -> None:
+    def _count(self, playing: list[Episode], actions: Array, extras: Arrays, step: EnvStep) -> None:
         results = step.reward.tolist(), step.terminated.tolist(), step.truncated.tolist()
         rows = enumerate(zip(playing, actions.tolist(), *results, strict=True))
         for row, (episode, action, reward, terminated, truncated) in rows:
@@ -81,7 +117,8 @@ class EpisodePlayer:
             ending = _hash(step.reached, row) if episode.over else 0
             episode.trace = hash((episode.trace, action, reward, ending))
             if self._record:
-                episode.steps.append((actions[row : row + 1], step.row(row)))
+                own = slice(row, row + 1)
+                episode.steps.append((actions[own], select(extras, own), step.row(row)))
 
 
 def _hash(observations: Arrays, row: int) -> int:

@@ -1,79 +1,133 @@
-"""A rollout actor: fetches weights, plays, and sends what happened."""
+"""A rollout fetches weights, plays with them, and sends what happened."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from ..core.config import Config
-from ..core.metrics import Tally
-from ..core.protocols import EnvBatch, ExperienceSink, Policy, ValuePolicy, WeightSource
-from ..core.seeds import Purpose, random_stream
-from ..core.types import Chunk, EnvSpec, Parcel, Snapshot, State
-from .collectors import EpisodeCollector, StepCollector
-from .packing import NStepPacker
-from .parcels import ParcelPacker
-from .shaping import Shaping
+import numpy as np
+
+from ..core.config.settings import Config
+from ..core.metrics import Metrics
+from ..core.protocols import EnvBatch, ExperienceSink, Policy, WeightSource
+from ..core.seeds import Purpose, env_seeds, random_stream
+from ..core.types import Arrays, Chunk, Snapshot, State, Trajectory
+from .adders import Adder
+from .episodes import EpisodePlayer
+
+
+class StepCollector:
+    """Plays a fixed number of steps. Episodes run on from one chunk to the next."""
+
+    def __init__(self, envs: EnvBatch, count: int, length: int) -> None:
+        self._envs, self._length = envs, length
+        self._observation: Arrays | None = None
+        self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> None:
+        if self._observation is None:
+            count = len(self._returns)
+            self._observation = self._envs.reset(env_seeds(rng, Purpose.TRAINING, count))
+            self._state = policy.initial_state(count)
+            adder.begin(self._observation)
+        for _ in range(self._length):
+            actions, extras, self._state = policy.act(self._observation, self._state, rng)
+            step = self._envs.step(actions)
+            adder.add(actions, extras, step)
+            self._observation = step.observation
+            self._returns += step.reward
+            self._lengths += 1
+            if (ended := step.ended).any():
+                metrics.add_episodes(self._returns[ended], self._lengths[ended])
+                self._returns[ended], self._lengths[ended] = 0, 0
+                for name, fresh in policy.initial_state(int(ended.sum())).items():
+                    self._state[name] = self._state[name].copy()  # the adder may hold it
+                    self._state[name][ended] = fresh
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class EpisodeCollector:
+    """Plays one whole episode for each environment, and adds them end to end."""
+
+    def __init__(self, make_env: Callable[[], EnvBatch], count: int, max_steps: int) -> None:
+        self._count, self._player = count, EpisodePlayer(make_env, max_steps, record=True)
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> None:
+        seeds = env_seeds(rng, Purpose.TRAINING, self._count)
+        for episode in deque(self._player.play(policy, seeds, rng), maxlen=1).pop():
+            adder.begin(episode.start)
+            for step in episode.steps:
+                adder.add(*step)
+            metrics.add_episodes([episode.reward], [episode.length])
+
+    def close(self) -> None:
+        self._player.close()
 
 
 class Rollout:
+    """Does the work of one rollout actor, a chunk or a trajectory at each step."""
+
     def __init__(
         self,
         config: Config,
-        spec: EnvSpec,
         index: int,
         make_envs: Callable[[int], EnvBatch],
         policy: Policy,
+        adder: Adder,
         sink: ExperienceSink,
         weights: WeightSource,
+        max_policy_lag: int | None = None,
     ) -> None:
-        self._policy, self._sink, self._weights = policy, sink, weights
-        self._on_policy = not config.family.uses_replay
-        self._packer = _packer(config, spec, index, policy)
+        """With a `max_policy_lag`, it waits rather than play what the queue would find too old."""
+        self._policy, self._adder, self._sink, self._weights = policy, adder, sink, weights
+        count, length = config.actors.envs_per_actor, config.actors.chunk_length
         self._collector = (
-            EpisodeCollector(config, partial(make_envs, 1), self._packer)
-            if config.family.experience == "episodes"
-            else StepCollector(config, index, make_envs(config.envs_per_actor), self._packer)
+            StepCollector(make_envs(count), count, length)
+            if length
+            else EpisodeCollector(partial(make_envs, 1), count, config.eval.max_episode_steps)
         )
         self._rng = random_stream(config.seed, Purpose.TRAINING, index)
-        self._playing: Snapshot | None = None
-        self._unsent: Chunk | Parcel | None = None
-        self.tally = Tally()
+        self._max_lag = math.inf if max_policy_lag is None else max_policy_lag
+        self._lag = 0  # the updates that will come before the next trajectory is learnt from
+        self._snapshot: Snapshot | None = None
+        self._unsent: Chunk | Trajectory | None = None
+        self.metrics = Metrics()
 
     def step(self) -> bool:
-        """Play, unless something is waiting to be sent, and offer it. False if it has to wait."""
+        """Play, unless something is waiting to be sent, and send it. False means it had to wait."""
         if self._unsent is None:
-            snapshot = self._weights.newest()
-            if self._on_policy and snapshot is self._playing:
-                return False
-            with self.tally.busy("actors"):
-                if snapshot is not self._playing:  # a restarted learner may reuse a version
-                    self._policy.load(snapshot)
-                    self._playing = snapshot
-                self._collector.collect(self._policy, self._sink.progress, self._rng, self.tally)
-                self._unsent = self._packer.pack(snapshot.version)
-        if not self._sink.offer(self._unsent):
+            snapshot = self._weights.newest(wait=self._lag > self._max_lag)
+            with self.metrics.busy("actors"):
+                if snapshot is not self._snapshot:  # a restarted learner may reuse a version
+                    self._load(snapshot)
+                if self._lag > self._max_lag:
+                    return False
+                self._policy.set_progress(self._sink.progress, self.metrics)
+                self._collector.collect(self._policy, self._adder, self._rng, self.metrics)
+                self._unsent, self._lag = self._adder.flush(snapshot.version), self._lag + 1
+        if not self._sink.add(self._unsent):
             return False
         self._unsent = None
         return True
 
-    def state(self) -> State:
-        """Episodes in progress are not part of it."""
+    def report(self) -> State:
+        """Give the state to restore it from. Episodes in progress are not part of that."""
         return {"rng": self._rng.bit_generator.state}
 
     def restore(self, state: State) -> None:
-        """Before the first step."""
         self._rng.bit_generator.state = state["rng"]
 
     def close(self) -> None:
         self._collector.close()
 
-
-def _packer(
-    config: Config, spec: EnvSpec, index: int, policy: Policy
-) -> NStepPacker | ParcelPacker:
-    n_step = config.n_step if config.family.reads("n_step") else 1
-    actors = config.actors
-    shaping = Shaping(n_step, config.gamma, actors.clip_rewards, actors.cut_at_life_loss)
-    if not config.family.uses_replay:
-        return ParcelPacker(index, shaping)
-    bootstrap = policy.value if isinstance(policy, ValuePolicy) else None
-    return NStepPacker(spec, index, shaping, bootstrap)
+    def _load(self, snapshot: Snapshot) -> None:
+        updates = snapshot.version - self._snapshot.version if self._snapshot else 0
+        self._lag = max(0, self._lag - updates) if updates > 0 else 0
+        self._policy.load(snapshot)
+        self._snapshot = snapshot

@@ -1,1 +1,1 @@
-"""What is done with a run once it has trained."""
+"""Scores, compares, renders and exports trained runs."""

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.config.settings import Settings
 from ..core.errors import RefusedError
-from ..core.presets import Settings
 from ..core.types import Array
 from .records import Record, read_record
 from .statistics import (
-    FEWEST_SEEDS,
+    MIN_SEEDS,
     Difference,
     Estimate,
     bootstrap,
@@ -23,19 +23,27 @@ from .statistics import (
 )
 
 _SCORING = ("eval.epsilon", "eval.max_episode_steps")
-_NO_PART_IN_THE_RESULT = ("seed", "eval.clips", "eval.final_episodes", "eval.final_error")
+_IGNORED_SETTINGS = (
+    "seed",
+    "eval.clips",
+    "eval.final_episodes",
+    "eval.final_error",
+    "replay.keep_if_changed",
+)
 
 
 @dataclass(frozen=True)
 class Measure:
+    """Holds one measure of every group, with its estimates and its significance tests."""
+
     title: str
     method: str
     values: dict[str, Array]
-    """For each group, one value for each seed."""
+    """Holds, for each group, one value for each seed."""
 
     @cached_property
     def estimates(self) -> dict[str, tuple[Estimate, Estimate]]:
-        """The mean and the interquartile mean, best first."""
+        """Give each group's mean and interquartile mean, with the best group first."""
         ranked = sorted(self.values.items(), key=lambda item: -item[1].mean())
         return {name: (bootstrap(x, mean), bootstrap(x, interquartile_mean)) for name, x in ranked}
 
@@ -56,11 +64,13 @@ class Measure:
             others = "Between the other pairs there is" if beaten else "There is"
             sentences.append(f"{others} no clear difference.")
         if any(pair.p_value is None for pair in self.pairs):
-            sentences.append(f"It takes {FEWEST_SEEDS} seeds on each side to show one.")
+            sentences.append(f"It takes {MIN_SEEDS} seeds on each side to show one.")
         return " ".join(sentences)
 
 
 class Comparison:
+    """Groups finished runs by their settings, and measures the groups' scores."""
+
     def __init__(self, paths: list[Path]) -> None:
         records = [read_record(path) for path in {path.resolve(): path for path in paths}.values()]
         self.records = records
@@ -68,19 +78,20 @@ class Comparison:
         # A solved run stops early, and keeps its last score. Any other ends the common span.
         unsolved = [record.summary["env_steps"] for record in records if not record.solved]
         self.span = min(unsolved, default=max(record.summary["env_steps"] for record in records))
+        groups = self.groups.items()
         self.measures = [
             Measure(
                 "Final score",
                 "The mean return of each run's best policy, on episodes that did not choose it.",
-                {name: np.array([r.score for r in runs]) for name, runs in self.groups.items()},
+                {name: np.array([r.score for r in runs]) for name, runs in groups},
             ),
             Measure(
                 "Score while learning",
                 f"The evaluation score averaged over the first {self.span:,} steps: higher for a "
                 f"run that learns from fewer steps. A solved run keeps its last score.",
                 {
-                    name: np.array([average_score(run, self.span) for run in runs])
-                    for name, runs in self.groups.items()
+                    name: np.array([average_score(r, self.span) for r in runs])
+                    for name, runs in groups
                 },
             ),
         ]
@@ -92,23 +103,20 @@ class Comparison:
     @property
     def cautions(self) -> list[str]:
         varied = _varying([record.settings for record in self.records])
+        summaries = [record.summary for record in self.records]
+        scores = [summary["score"] for summary in summaries]
+        envs_differ = any(key.startswith("env.") for key in varied)
+        budgets_differ = "steps" in varied or "minutes" in varied
+        untrained = any(not summary["updates"] for summary in summaries)
+        identical = any(score.get("all_the_same") for score in scores)
+        capped = any(score["capped_episodes"] for score in scores)
         found = {
-            "The environments differ, so their scores need not be comparable.": any(
-                key.startswith("env.") for key in varied
-            ),
-            "The budgets differ, which favours the final score of the larger.": bool(
-                {"steps", "minutes"} & set(varied)
-            ),
+            "The environments differ, so their scores need not be comparable.": envs_differ,
+            "The budgets differ, which favours the final score of the larger.": budgets_differ,
             "The runs are scored under different rules.": bool(set(_SCORING) & set(varied)),
-            "Some runs learnt nothing: they ended before their first update.": any(
-                not record.summary["updates"] for record in self.records
-            ),
-            "Some final scores are of episodes that were all the same.": any(
-                record.summary["score"].get("all_the_same") for record in self.records
-            ),
-            "Some episodes were stopped at the evaluation's step limit.": any(
-                record.summary["score"]["capped_episodes"] for record in self.records
-            ),
+            "Some runs learnt nothing: they ended before their first update.": untrained,
+            "Some final scores are of episodes that were all the same.": identical,
+            "Some episodes were stopped at the evaluation's step limit.": capped,
         }
         return [caution for caution, applies in found.items() if applies]
 
@@ -134,23 +142,23 @@ def _group(records: list[Record]) -> dict[str, list[Record]]:
 
 
 def _identity(record: Record) -> Settings:
-    return {k: value for k, value in record.settings.items() if k not in _NO_PART_IN_THE_RESULT}
+    return {k: value for k, value in record.settings.items() if k not in _IGNORED_SETTINGS}
 
 
 def _label(record: Record, groups: list[Record]) -> str:
-    """Its algorithm, and the settings that tell it from that algorithm's other groups."""
+    """Name a group by its algorithm, and the settings in which that algorithm's groups differ."""
     own = _identity(record)
-    kin = [other for other in groups if other.settings["algo"] == own["algo"]]
-    keys = _varying([_identity(other) for other in kin])
+    same_algo = [other for other in groups if other.settings["algo"] == own["algo"]]
+    keys = _varying([_identity(other) for other in same_algo])
     if "env.id" in keys:  # leave out what only follows from the environment
-        keys = [key for key in keys if key == "env.id" or _varies_by_choice(key, kin)]
+        keys = [key for key in keys if key == "env.id" or _varies_by_choice(key, same_algo)]
     words = [f"{key}={json.dumps(own.get(key)).strip(chr(34))}" for key in keys]
     return " ".join([own["algo"], *words])
 
 
-def _varies_by_choice(key: str, kin: list[Record]) -> bool:
+def _varies_by_choice(key: str, same_algo: list[Record]) -> bool:
     by_env = defaultdict(list)
-    for record in kin:
+    for record in same_algo:
         by_env[record.settings["env.id"]].append(record.settings)
     return any(key in _varying(settings) for settings in by_env.values())
 

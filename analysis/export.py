@@ -12,65 +12,95 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from ..agents.registry import restore_config
+from ..core.config.defaults import FULL_SIZE, is_atari
+from ..core.config.settings import NetworkAgentConfig
 from ..core.errors import RefusedError
-from ..core.files import writing_output
-from ..core.presets import FULL_SIZE, is_atari
-from ..core.run_folder import PolicyName, RunFolder
+from ..core.specs import MASK
+from ..core.storage.files import writing_output
+from ..core.storage.run_folder import PolicyName, RunFolder
 from ..core.types import Array, Arrays
 from ..core.version import VERSION
 from ..envs.atari import PREPROCESSING, AtariBatch
+from ..envs.construction import make_env
 from ..envs.leaves import assemble, leaves
-from ..envs.making import make_env
-from ..envs.muffling import Muffling
-from ..envs.spaces import MASK_KEY, given_mask
-from .agent import Agent
-from .portable import Portable
+from ..envs.output_limit import OutputLimit
+from ..envs.spaces import MASK_KEY, Library, given_mask
+from .policy import TrainedPolicy
 
+_TORCH = Library(torch, lambda tensor, dtype: tensor.to(getattr(torch, dtype)))
 CHECKED_OBSERVATIONS = 64
-_TOLERANCE = 1e-3  # of the largest value
+_TOLERANCE = 1e-3  # the outputs may differ by this share of the largest value
 
-Moment = tuple[Any, dict[str, Any]]
-"""An observation, and the `info` that came with it."""
+Observed = tuple[Any, dict[str, Any]]
+"""Holds an observation, and the `info` that came with it."""
+
+
+class ExportedPolicy(nn.Module):
+    """Goes from raw observations to actions, as one torch module."""
+
+    actions: Tensor
+
+    def __init__(self, policy: TrainedPolicy) -> None:
+        super().__init__()
+        self._spaces, self._has_values = policy.spaces, policy.agent.has_q_values
+        self.model: Any = policy.agent.exported(policy.snapshot.online)
+        space, table = policy.spaces.actions.space, policy.spaces.actions.table
+        shape = (-1,) if isinstance(space, spaces.Tuple | spaces.Dict) else space.shape or ()
+        self.register_buffer("actions", torch.tensor(table.reshape(len(table), *shape)))
+        self.eval()
+
+    def forward(self, obs: Any, action_mask: Tensor | None = None) -> dict[str, Tensor]:
+        parts = [leaf.pick(obs) for leaf in self._spaces.leaves]
+        fields = self._spaces.arrange(parts + [action_mask] * self._spaces.mask_is_in_info, _TORCH)
+        q = self.model.preferences(fields)
+        if MASK in fields:
+            q = q.masked_fill(~fields[MASK], -torch.inf)
+        return {"action": self.actions[q.argmax(1)]} | ({"q_values": q} if self._has_values else {})
 
 
 def export(run: RunFolder, name: PolicyName, to: Path) -> None:
-    """In fp32, whatever training used. A file that fails its check is never put in place."""
-    config = run.config().changed("network", precision="fp32")
-    agent = Agent(run, name, config)
-    moments = _play(agent)
-    model = Portable(agent, agent.spec, run.load_policy(name).online)
-    example = _batch(agent, moments[:2])
+    """Export a policy in fp32, whatever training used. Nothing is written if the check fails."""
+    config = restore_config(run.settings())
+    if isinstance(config, NetworkAgentConfig):
+        config = config.changed("network", precision="fp32")
+    policy = TrainedPolicy(run, name, config)
+    samples = _play(policy)
+    model = ExportedPolicy(policy)
+    example = _batch(policy, samples[:2])
     dynamic = pytree.tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, example)
     write = _write_onnx if to.suffix.lower() == ".onnx" else _write_program
     for noisy in ("torch.onnx", "torch.export", "onnxscript"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), writing_output(to) as file:
         program = torch.export.export(model, example, dynamic_shapes=dynamic)
-        data, run_it = write(program, agent, example)
-        for some in (moments[:1], moments):
-            _check(agent, some, run_it(_batch(agent, some)))
+        data, run_it = write(program, policy, example)
+        for some in (samples[:1], samples):
+            _check(policy, some, run_it(_batch(policy, some)))
         file.write(data)
 
 
 def _write_onnx(
-    program: Any, agent: Agent, example: tuple[Any, ...]
+    program: Any, policy: TrainedPolicy, example: tuple[Any, ...]
 ) -> tuple[bytes, Callable[[tuple[Any, ...]], Arrays]]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    inputs = [".".join(["obs", *map(str, leaf.path)]) for leaf in leaves(agent.spaces.space)]
-    inputs += [MASK_KEY] * agent.spaces.mask_is_in_info
-    outputs = ["action", "q_values"][: 1 + agent.has_values]
+    inputs = [".".join(["obs", *map(str, leaf.path)]) for leaf in leaves(policy.spaces.space)]
+    inputs += [MASK_KEY] * policy.spaces.mask_is_in_info
+    outputs = ["action", "q_values"][: 1 + policy.agent.has_q_values]
     batch = pytree.tree_map(lambda _: {0: "batch"}, example)
     converted = torch.onnx.export(
         program, input_names=inputs, output_names=outputs, dynamic_shapes=batch, verbose=False
     )
     assert converted is not None
     for node in converted.model.graph:
-        node.metadata_props.clear()  # tracebacks, with the exporter's own paths
-    converted.model.metadata_props.update(_metadata(agent))
+        node.metadata_props.clear()  # they hold tracebacks, with the exporting machine's paths
+    converted.model.metadata_props.update(_metadata(policy))
     data = converted.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
 
@@ -82,65 +112,64 @@ def _write_onnx(
 
 
 def _write_program(
-    program: Any, agent: Agent, example: tuple[Any, ...]
+    program: Any, policy: TrainedPolicy, example: tuple[Any, ...]
 ) -> tuple[bytes, Callable[[tuple[Any, ...]], Arrays]]:
     file = io.BytesIO()
-    torch.export.save(program, file, extra_files={"rollick.json": json.dumps(_metadata(agent))})
+    torch.export.save(program, file, extra_files={"rollick.json": json.dumps(_metadata(policy))})
     module = torch.export.load(io.BytesIO(file.getvalue())).module()
     return file.getvalue(), lambda given: {key: x.numpy() for key, x in module(*given).items()}
 
 
-def _metadata(agent: Agent) -> dict[str, str]:
-    config, adapter = agent.config, agent.spaces
+def _metadata(policy: TrainedPolicy) -> dict[str, str]:
+    config, adapter = policy.config, policy.spaces
     facts = {
         "rollick": VERSION,
         "environment": config.env.id.rpartition("/")[2] if ":" in config.env.id else config.env.id,
-        "algorithm": config.algo,
+        "algorithm": config.algo.rpartition("/")[2],
         "observation_space": str(adapter.space),
         "action_space": str(adapter.actions.space),
     }
-    if agent.has_values:
+    if policy.agent.has_q_values:
         rewards = "clipped to [-1, 1]" if config.actors.clip_rewards else "in their own units"
         facts["q_values"] = f"Discounted by {config.gamma:g} a step, of rewards {rewards}"
     return facts | ({"preprocessing": PREPROCESSING} if is_atari(config.env.id) else {})
 
 
-def _play(agent: Agent) -> list[Moment]:
-    config, moments = agent.config.env, list[Moment]()
+def _play(policy: TrainedPolicy) -> list[Observed]:
+    config, samples = policy.config.env, list[Observed]()
     if is_atari(config.id):
         with closing(AtariBatch(config.model_copy(update={"screen_size": FULL_SIZE}), 1)) as game:
             screens = game.reset(np.zeros(1, int))["screen"]
-            while len(moments) < CHECKED_OBSERVATIONS:
-                moments.append((screens[0], {}))
-                screens = game.step(np.array([agent.act(screens[0])])).observation["screen"]
-        return moments
-    with Muffling(), closing(make_env(config)) as env:
+            while len(samples) < CHECKED_OBSERVATIONS:
+                samples.append((screens[0], {}))
+                screens = game.step(np.array([policy.act(screens[0])])).observation["screen"]
+        return samples
+    with OutputLimit(), closing(make_env(config)) as env:
         observation, info = env.reset(seed=0)
-        while len(moments) < CHECKED_OBSERVATIONS:
-            moments.append(
-                copy.deepcopy((observation, {MASK_KEY: given_mask(observation, info or {})}))
-            )
-            observation, _, terminated, truncated, info = env.step(agent.act(*moments[-1]))
+        while len(samples) < CHECKED_OBSERVATIONS:
+            mask = given_mask(observation, info or {})
+            samples.append(copy.deepcopy((observation, {MASK_KEY: mask})))
+            observation, _, terminated, truncated, info = env.step(policy.act(*samples[-1]))
             if terminated or truncated:
                 observation, info = env.reset()
-    return moments
+    return samples
 
 
-def _batch(agent: Agent, moments: list[Moment]) -> tuple[Any, ...]:
-    """The model's arguments, with each part in its space's own type."""
-    adapter, parts = agent.spaces, []
+def _batch(policy: TrainedPolicy, samples: list[Observed]) -> tuple[Any, ...]:
+    """Give the model's arguments, with each part in its own space's dtype."""
+    adapter, parts = policy.spaces, []
     for leaf in leaves(adapter.space):
         dtype = leaf.space.dtype if leaf.is_array else leaf.dtype
-        rows = [leaf.copy_from(observation) for observation, _ in moments]
+        rows = [leaf.copy_from(observation) for observation, _ in samples]
         parts.append(torch.from_numpy(np.array(rows).astype(dtype)))
-    masks = [torch.from_numpy(np.array([adapter.row(*moment)[-1] for moment in moments], np.int8))]
+    masks = [torch.from_numpy(np.array([adapter.row(*sample)[-1] for sample in samples], np.int8))]
     return assemble(adapter.space, iter(parts)), *masks[: adapter.mask_is_in_info]
 
 
-def _check(agent: Agent, moments: list[Moment], outputs: Arrays) -> None:
-    expected = np.array([agent.preferences(*moment) for moment in moments])
+def _check(policy: TrainedPolicy, samples: list[Observed], outputs: Arrays) -> None:
+    expected = np.array([policy.preferences(*sample) for sample in samples])
     tolerance = _TOLERANCE * np.abs(expected[np.isfinite(expected)]).max()
-    table, given = agent.spaces.actions.table, outputs["action"].reshape(len(moments), 1, -1)
+    table, given = policy.spaces.actions.table, outputs["action"].reshape(len(samples), 1, -1)
     taken: Array = (given == table).all(2)
     as_good = (taken & (expected >= expected.max(1, keepdims=True) - tolerance)).any(1)
     close = np.allclose(outputs.get("q_values", expected), expected, rtol=0, atol=tolerance)

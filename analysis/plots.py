@@ -1,4 +1,4 @@
-"""A comparison's figures, as PNG files."""
+"""Draws a comparison's plots as PNG files."""
 
 import io
 
@@ -54,7 +54,7 @@ def _curves(comparison: Comparison, x: str, y: str) -> Figure:
 
 
 def _band(axes: Axes, runs: list[Record], x: str, y: str, name: str, index: int) -> None:
-    """The mean over seeds, shaded over their middle half. A solved run keeps its last value."""
+    """Plot the mean over seeds, and shade the middle half. A solved run keeps its last value."""
     ends = [getattr(run.curve, x)[-1] for run in runs]
     unsolved = [end for end, run in zip(ends, runs, strict=True) if not run.solved]
     grid = np.linspace(0, min(unsolved, default=max(ends)), _POINTS)
@@ -74,9 +74,8 @@ def _estimates(comparison: Comparison) -> Figure:
         for row, name in enumerate(names):
             colour, seeds = f"C{row}", measure.values[name]
             axes.plot(seeds, np.full(len(seeds), row - 0.25), "|", color=colour, alpha=0.6)
-            for y, mark, (value, low, high) in zip(
-                (row, row + 0.25), "oD", measure.estimates[name], strict=True
-            ):
+            marks = zip((row, row + 0.25), "oD", measure.estimates[name], strict=True)
+            for y, mark, (value, low, high) in marks:
                 axes.plot([low, high], [y, y], color=colour)
                 axes.plot(value, y, mark, color=colour, markersize=5)
     panels[0].set_yticks(range(len(names)), names)

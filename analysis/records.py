@@ -1,4 +1,4 @@
-"""What a finished run's folder says of it."""
+"""Reads the settings, the summary and the learning curve of a finished run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from ..core.config.loading import as_json
+from ..core.config.settings import Settings
 from ..core.errors import RefusedError
-from ..core.loading import as_json, settings_of
-from ..core.presets import Settings
-from ..core.run_folder import RunFolder
+from ..core.storage.run_folder import RunFolder
 from ..core.types import Array
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Evaluations, after a first point for the episodes that training began with."""
+    """Holds a run's evaluations, after a first point from its earliest training episodes."""
 
     steps: Array
     episodes: Array
@@ -27,6 +27,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Record:
+    """Holds what a comparison needs of one finished run."""
+
     path: Path
     settings: Settings
     summary: dict[str, Any]
@@ -51,7 +53,7 @@ def read_record(path: Path) -> Record:
     if summary is None or not run.is_finished:
         state = f"ended with {summary['stop_reason']!r}" if summary else "has no summary.json"
         raise RefusedError(f"{path} is not a finished run: it {state}")
-    settings = as_json(settings_of(run.config()))
+    settings = as_json(run.settings())
     if code := summary.get("env_code"):  # it tells runs apart just as a setting does
         settings["env.code"] = code
     return Record(path, settings, summary, _read_curve(path))

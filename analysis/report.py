@@ -1,4 +1,4 @@
-"""Writes a comparison as one HTML page, with its figures and data beside it."""
+"""Writes a comparison as one HTML page, with its plots and data beside it."""
 
 import base64
 import csv
@@ -14,8 +14,8 @@ from typing import Any
 import jinja2
 
 from ..core.errors import RefusedError
-from ..core.files import writing_output
 from ..core.scores import format_score
+from ..core.storage.files import writing_output
 from .comparison import Comparison
 from .plots import draw
 from .statistics import Estimate
@@ -25,13 +25,15 @@ _MARKER = ".rollick-comparison"
 Rows = Iterator[dict[str, Any]]
 
 
+def check_folder(out: Path) -> None:
+    """Take only a new folder or an earlier comparison's, so that nothing else is overwritten."""
+    if not (out / _MARKER).exists() and out.is_dir() and any(out.iterdir()):
+        raise RefusedError(f"{out} holds something other than a comparison; choose another --out")
+
+
 def claim_folder(out: Path) -> None:
-    """Only a new folder or an earlier comparison's, so that nothing else is overwritten."""
     try:
-        if out.exists() and any(out.iterdir()) and not (out / _MARKER).exists():
-            raise RefusedError(
-                f"{out} holds something other than a comparison; choose another --out"
-            )
+        check_folder(out)
         out.mkdir(parents=True, exist_ok=True)
         (out / _MARKER).touch()
     except OSError as error:
@@ -107,8 +109,5 @@ def _curves(comparison: Comparison) -> Rows:
         for run in runs:
             columns = asdict(run.curve)
             for point in zip(*(column.tolist() for column in columns.values()), strict=True):
-                yield {
-                    "configuration": name,
-                    "seed": run.seed,
-                    **dict(zip(columns, point, strict=True)),
-                }
+                row = {"configuration": name, "seed": run.seed}
+                yield row | dict(zip(columns, point, strict=True))

@@ -1,4 +1,4 @@
-"""Estimates over seeds, and whether two sets of seeds really differ."""
+"""Estimates scores over seeds, and tests whether two sets of seeds really differ."""
 
 import itertools
 import math
@@ -10,23 +10,27 @@ from scipy import stats
 
 from ..core.types import Array
 
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 SIGNIFICANCE = 0.05
 _RESAMPLES = 10_000
 
 
 class Estimate(NamedTuple):
+    """Holds a statistic and its 95% confidence interval."""
+
     value: float
     low: float
     high: float
 
 
 class Difference(NamedTuple):
+    """Holds the gap between two groups' means, and its significance."""
+
     ahead: str
     behind: str
     gap: float
     p_value: float | None
-    """Corrected for the number of pairs. None where there are too few seeds to test."""
+    """It is corrected for the number of pairs, and is None if there are too few seeds to test."""
 
     @property
     def is_clear(self) -> bool:
@@ -38,12 +42,12 @@ def mean(values: Array) -> Array:
 
 
 def interquartile_mean(values: Array) -> Array:
-    """The mean of the middle half (Agarwal et al. 2021), over the last axis."""
+    """Give the mean of the middle half (Agarwal et al. 2021), over the last axis."""
     return np.asarray(stats.trim_mean(values, 0.25, axis=-1))
 
 
 def bootstrap(values: Array, statistic: Callable[[Array], Array]) -> Estimate:
-    """With a 95% percentile interval. One value has none."""
+    """Give a statistic with its 95% percentile interval, which is NaN for a single value."""
     if len(values) == 1:
         return Estimate(float(values[0]), np.nan, np.nan)
     resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
@@ -52,13 +56,13 @@ def bootstrap(values: Array, statistic: Callable[[Array], Array]) -> Estimate:
 
 
 def differences(samples: dict[str, Array]) -> list[Difference]:
-    """Every pair, by Welch's t-test with Holm's correction.
+    """Compare every pair of groups by Welch's t-test, with Holm's correction.
 
     Bootstrap intervals are too narrow at a few seeds to decide by (Colas et al. 2019).
     """
     ranked = sorted(samples, key=lambda name: -samples[name].mean())
     pairs = list(itertools.combinations(ranked, 2))
-    testable = [pair for pair in pairs if min(len(samples[n]) for n in pair) >= FEWEST_SEEDS]
+    testable = [pair for pair in pairs if min(len(samples[n]) for n in pair) >= MIN_SEEDS]
     corrected = holm([_welch(samples[a], samples[b]) for a, b in testable])
     p_values = dict(zip(testable, corrected, strict=True))
     return [

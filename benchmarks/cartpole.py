@@ -36,9 +36,9 @@ def stable_baselines3(seed: int) -> None:
     from stable_baselines3.common.env_util import make_vec_env
 
     stop, env = StopTrainingOnRewardThreshold(SOLVED), make_vec_env("CartPole-v1", 10, 1000 + seed)
-    judge = EvalCallback(env, stop, n_eval_episodes=10, eval_freq=2_000, verbose=0)
-    DQN("MlpPolicy", "CartPole-v1", seed=seed, device="cpu", **ZOO).learn(ZOO_STEPS, judge)
-    print(judge.best_mean_reward)
+    evaluation = EvalCallback(env, stop, n_eval_episodes=10, eval_freq=2_000, verbose=0)
+    DQN("MlpPolicy", "CartPole-v1", seed=seed, device="cpu", **ZOO).learn(ZOO_STEPS, evaluation)
+    print(evaluation.best_mean_reward)
 
 
 def timed(*words: object) -> tuple[float, str]:

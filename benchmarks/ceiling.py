@@ -11,34 +11,37 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from rollick.actors.policies import make_policy
-from rollick.cluster.allocator import reuse_freed_memory
-from rollick.core.config import Config
-from rollick.core.loading import load_request, parse_overrides
-from rollick.core.types import Sample, select
+from rollick.agents.dqn import Apex, DQNConfig
+from rollick.core.config.loading import parse_overrides
+from rollick.core.config.settings import Config
+from rollick.core.types import Transitions, select
 from rollick.envs.factory import make_envs
-from rollick.learner.device import to_device
-from rollick.learner.dqn import DQN
+from rollick.learner.pipeline import to_device
+from rollick.training.hardware import reuse_freed_memory
+from rollick.training.requests import load_request
 
 
 def seconds_per_step(config: Config, seconds: float) -> dict[str, float]:
     """Each job alone on one thread, for a third of `seconds`."""
+    assert isinstance(config, DQNConfig)
     torch.set_num_threads(1)
+    torch.manual_seed(config.seed)
     reuse_freed_memory()
     rng, cpu, count = np.random.default_rng(0), torch.device("cpu"), config.actors.envs
     with closing(make_envs(config.env, count)) as envs:
         spec, screens = envs.spec, envs.reset(np.arange(count))
-        emulator = _time(lambda: envs.step(rng.integers(spec.actions, size=count)), seconds)
+        emulator = _time(lambda: envs.step(rng.integers(spec.action_count, size=count)), seconds)
 
-    dqn, policy = DQN(config, spec, cpu), make_policy(config, spec, training=True)
+    agent = Apex(config, spec)
+    dqn, policy = agent.trainer(cpu), agent.training_policy(0, cpu)
     policy.load(dqn.snapshot())
     passes = 2 if config.replay.alpha else 1  # a first priority takes another
-    inference = passes * _time(lambda: policy.act(screens, 0.0, rng), seconds)
+    inference = passes * _time(lambda: policy.act(screens, {}, rng), seconds)
 
     size = config.batches_per_fetch * config.learner.batch_size
     seen, ones = select(screens, rng.integers(count, size=size)), np.ones(size, np.float32)
-    actions = rng.integers(spec.actions, size=size)
-    sample = to_device(Sample(actions, seen, actions, ones, ones / 2, seen, ones, 0.0), cpu)
+    actions = rng.integers(spec.action_count, size=size)
+    sample = to_device(Transitions(seen, actions, ones, ones / 2, seen, ones, {}), cpu)
     update = _time(lambda: [dqn.update(batch, 1e-4) for batch in dqn.prepare(sample)], seconds)
     return {
         "emulator": emulator / count,

@@ -25,8 +25,8 @@ from pathlib import Path
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rollick.core.checkpoints import CheckpointStore
-from rollick.core.state_files import read_state
+from rollick.core.storage.array_files import read_state
+from rollick.core.storage.checkpoints import CheckpointStore
 
 STALL_SECONDS = 5
 FAULTS_PER_RUN = 17
@@ -83,12 +83,12 @@ class Run:
         point = self._events.Scalars(tag)[-1]
         return point.step, point.wall_time
 
-    def hosts(self, kind: str) -> list[psutil.Process]:
+    def actors(self, kind: str) -> list[psutil.Process]:
         found = []
         for process in self.driver.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 running = process.status() != psutil.STATUS_STOPPED
-                if running and "".join(process.cmdline()).startswith(f"ray::{kind}Host"):
+                if running and "".join(process.cmdline()).startswith(f"ray::{kind}Actor"):
                     found.append(process)
         return found
 
@@ -108,8 +108,8 @@ class Run:
     ) -> float:
         """Gives the seconds to recover."""
         if kind != "driver":
-            self.wait_for(lambda: len(self.hosts(kind)) == (2 if kind == "Rollout" else 1))
-        victim = self.driver if kind == "driver" else rng.choice(self.hosts(kind))
+            self.wait_for(lambda: len(self.actors(kind)) == (2 if kind == "Rollout" else 1))
+        victim = self.driver if kind == "driver" else rng.choice(self.actors(kind))
         notice = f"Restarting {NAMES.get(kind)}"
         notices = self.log().count(notice)
         if mid_save:
@@ -132,7 +132,7 @@ class Run:
     def await_work(self, kind: str) -> None:
         if kind != "driver":  # the others go on, so see that the new process is itself at work
             count = 2 if kind == "Rollout" else 1
-            self.wait_for(lambda: sum(map(has_started, self.hosts(kind))) == count)
+            self.wait_for(lambda: sum(map(has_started, self.actors(kind))) == count)
         since, tag = time.time(), "score/eval" if kind == "Evaluator" else "learner/loss"
         self.wait_for(lambda: self.newest(tag)[1] > since)
 
@@ -150,11 +150,11 @@ class Run:
         return json.loads(subprocess.check_output(scoring))["mean_return"]
 
 
-def has_started(host: psutil.Process) -> bool:
+def has_started(actor: psutil.Process) -> bool:
     """Ray puts the method that an actor is running in its title."""
     with suppress(psutil.NoSuchProcess):
-        title = "".join(host.cmdline())
-        loaded = "Replay" in title or any("libtorch" in part.path for part in host.memory_maps())
+        title = "".join(actor.cmdline())
+        loaded = "Replay" in title or any("libtorch" in part.path for part in actor.memory_maps())
         return loaded and not title.rstrip().endswith(".build")
     return False
 

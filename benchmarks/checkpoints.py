@@ -14,20 +14,20 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
 
-from rollick.cluster.on_ray.launch import ray_wiring
-from rollick.cluster.preparing import checked_spec
-from rollick.cluster.resuming import resumed_request
-from rollick.cluster.saving import Saver
-from rollick.cluster.wiring import Wiring
-from rollick.core.checkpoints import CheckpointStore
-from rollick.core.loading import load_request, settings_of
-from rollick.core.run_folder import RunFolder
-from rollick.replay.sizing import replay_bytes
+from rollick.cluster.launch import ray_backend
+from rollick.core import clock
+from rollick.core.config.loading import settings_of
+from rollick.core.storage.checkpoints import CheckpointStore
+from rollick.core.storage.run_folder import RunFolder
+from rollick.training.checkpointer import Checkpointer
+from rollick.training.coordinator import Coordinator
+from rollick.training.requests import load_request
+from rollick.training.resuming import resumption
 
 MIB = 2**20
 SPELL_SECONDS = 60  # the default period, so a spell of saving has one checkpoint
@@ -75,45 +75,50 @@ def fill(folder: Path, capacity: int) -> None:
     subprocess.run([*ROLLICK, "train", *words], check=True, stdout=subprocess.DEVNULL)
 
 
-def spell(wiring: Wiring, saver: Saver | None, seconds: float = SPELL_SECONDS) -> float:
+def spell(
+    parts: Coordinator, checkpointer: Checkpointer | None, seconds: float = SPELL_SECONDS
+) -> float:
     """Steps a second."""
-    first, start = wiring.advance().status.env_steps, time.monotonic()
-    if saver:
-        capture = saver.capture()
+    first, start = parts.advance().status.env_steps, time.monotonic()
+    if checkpointer:
+        capture = checkpointer.capture()
         state = {"learner": capture.learner, "store": capture.store.state}
-        saver.commit(capture.store.status.env_steps, state)
+        checkpointer.commit(capture.store.status.env_steps, state)
         del capture, state
     while time.monotonic() - start < seconds:
-        if saver:
-            saver.keep_up()
-        last = wiring.advance().status.env_steps
+        if checkpointer:
+            checkpointer.keep_up()
+        last = parts.advance().status.env_steps
     return (last - first) / (time.monotonic() - start)
 
 
 def measure(run: RunFolder, rounds: int) -> None:
-    watcher, start = PeakMemory(), time.time()
-    checkpoint = run.checkpoints().load()
+    watcher, start, overrides = PeakMemory(), clock.now(), LEARNING | {"steps": 10**9}
+    request, spec, checkpoint = resumption(run, run.checkpoints().load(), overrides, start)
     assert checkpoint is not None
-    request = resumed_request(run, checkpoint, LEARNING | {"steps": 10**9}, start)
     with (
-        ray_wiring(request, checked_spec(request.config), start, address=None) as wiring,
+        ray_backend(None, request, spec, start) as backend,
         tempfile.TemporaryDirectory(dir=run.path.parent) as scratch,
-        closing(Saver(wiring, CheckpointStore(Path(scratch)), checkpoint)) as saver,
+        ExitStack() as cleanup,
     ):
-        wiring.start(checkpoint)
-        wiring.published()
-        print(f"Loaded {wiring.advance().status.size:,} in {time.time() - start:.0f} s")
+        parts, store = Coordinator(backend), CheckpointStore(Path(scratch))
+        checkpointer = cleanup.enter_context(
+            closing(Checkpointer(parts, store, checkpoint, SPELL_SECONDS))
+        )
+        parts.start(checkpoint)
+        parts.published()
+        print(f"Loaded {parts.advance().status.size:,} in {clock.now() - start:.0f} s")
         loading_peak = watcher.peak
-        spell(wiring, None, 10)
+        spell(parts, None, 10)
         watcher.reset()
-        plain = [spell(wiring, None)]
+        plain = [spell(parts, None)]
         usual_peak = watcher.peak
         # A spell of saving also writes the frames of the spell before it: twice the usual work.
-        saving = [spell(wiring, saver)]
+        saving = [spell(parts, checkpointer)]
         for _ in range(rounds - 1):
-            plain.append(spell(wiring, None))
-            saving.append(spell(wiring, saver))
-        replay = replay_bytes(wiring.plan.config, wiring.plan.spec)
+            plain.append(spell(parts, None))
+            saving.append(spell(parts, checkpointer))
+        replay = parts.plan.agent.store().nbytes
     for name, peak in (("Loading", loading_peak), ("Saving", watcher.peak)):
         extra = peak - usual_peak
         print(f"{name}: {extra / MIB:+.0f} MiB over training, {extra / replay:+.1%} of the replay")

@@ -3,7 +3,7 @@
 import time
 from typing import Any, NamedTuple
 
-from rollick.core.loading import Request, load_request
+from rollick.training.requests import Request, load_request
 
 BATCH = 32
 SAMPLES_PER_STEP = 8

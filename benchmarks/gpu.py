@@ -20,41 +20,50 @@ import numpy as np
 import torch
 from torch import nn
 
-from rollick.cluster.hardware import usable_cores
-from rollick.cluster.parts import WeightBoard
-from rollick.core.config import Config
-from rollick.core.loading import load_request
-from rollick.core.types import EnvSpec, Field, Sample
-from rollick.learner.device import to_device
-from rollick.learner.dqn import DQN
+from rollick.agents.dqn import DQN, DQNConfig, DQNTrainer
+from rollick.core.specs import EnvSpec, Field, discrete
+from rollick.core.types import Sample, Transitions
 from rollick.learner.loop import Learner
+from rollick.learner.pipeline import to_device
+from rollick.training.hardware import usable_cores
+from rollick.training.parts import WeightBoard
+from rollick.training.requests import load_request
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
-SPEC = EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, actions=4)
+SPEC = EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, discrete(4))
 BATCH, FETCH = 32, 1_024
 TIMED_SECONDS = 3
 COMPARED_UPDATES = 8  # the first two are eager, and the rest replay a graph
 TOLERANCES = {"fp32": 0.01, "bf16": 0.05}  # cuDNN computes fp32 convolutions in TF32
 
 
-def equal_work(**changes: Any) -> Config:
+def equal_work(
+    source: "Samples", device: torch.device, **changes: Any
+) -> tuple[DQNTrainer, Learner]:
+    """Give a learner for the 2015 network, which starts from the same weights on any device."""
     settings = {"algo": "dqn", "learner.prefetch_samples": FETCH, "learner.ramp_updates": 4}
-    return load_request("breakout", settings | changes).config
+    config = load_request("breakout", settings | changes).config
+    assert isinstance(config, DQNConfig)
+    torch.manual_seed(config.seed)
+    agent = DQN(config, SPEC)
+    trainer, period = DQNTrainer(config, agent.network(device)), agent.store().broadcast_period
+    board, late = WeightBoard(), device == CUDA
+    return trainer, Learner(config.learner, trainer, device, source, board, period, read_late=late)
 
 
 def random_sample(count: int, seed: int) -> Sample:
     rng = np.random.default_rng(seed)
     screens = rng.integers(256, size=(2, count, 4, 84, 84), dtype=np.uint8)
-    return Sample(
-        ids=np.arange(count),
+    transitions = Transitions(
         observation={"screen": screens[0]},
-        action=rng.integers(SPEC.actions, size=count),
+        action=rng.integers(SPEC.action_count, size=count),
         reward=rng.random(count, np.float32),
         discount=np.full(count, 0.99, np.float32),
         next_observation={"screen": screens[1]},
-        weight=rng.uniform(0.5, 1, count).astype(np.float32),
-        progress=0.0,
+        importance=rng.uniform(0.5, 1, count).astype(np.float32),
+        extras={},
     )
+    return Sample(transitions, ids=np.arange(count))
 
 
 class Samples:
@@ -65,7 +74,7 @@ class Samples:
     def __init__(self, samples: list[Sample]) -> None:
         self._samples, self.priorities = itertools.cycle(samples), list[Any]()
 
-    def take(self, patient: bool = True) -> Sample:
+    def sample(self, wait: bool = True) -> Sample:
         return next(self._samples)
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
@@ -77,14 +86,12 @@ def disagreement(precision: str) -> dict[str, float]:
     results = []
     probe = random_sample(BATCH, COMPARED_UPDATES)
     for device, chosen in ((CPU, "fp32"), (CUDA, precision)):
-        config = equal_work(**{"network.precision": chosen})
         source = Samples([random_sample(BATCH, seed) for seed in range(COMPARED_UPDATES)])
-        dqn = DQN(config, SPEC, device)
-        learner = Learner(config, dqn, device, source, WeightBoard(), read_late=device == CUDA)
+        dqn, learner = equal_work(source, device, **{"network.precision": chosen})
         for _ in range(COMPARED_UPDATES):
             learner.step()
         learner.snapshot()
-        q = dqn.online(dqn.online.inputs(to_device(probe, device).observation))
+        q = dqn.online(dqn.online.inputs(to_device(probe.transitions, device).observation))
         results.append({"TD errors": np.array(source.priorities), "Q": q.numpy(force=True)})
     cpu, gpu = results
     return {k: float(np.linalg.norm(gpu[k] - cpu[k]) / np.linalg.norm(cpu[k])) for k in cpu}
@@ -103,9 +110,7 @@ def updates_per_second(work: Callable[[], object], updates_each: int) -> float:
 
 
 def rollick_rate(samples: list[Sample]) -> float:
-    config = equal_work()
-    dqn = DQN(config, SPEC, CUDA)
-    learner = Learner(config, dqn, CUDA, Samples(samples), WeightBoard(), read_late=True)
+    _, learner = equal_work(Samples(samples), CUDA)
     with closing(learner):
         return updates_per_second(learner.step, FETCH // BATCH)
 
@@ -115,23 +120,24 @@ def eager_rate(samples: list[Sample]) -> float:
     layers = [nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
     online = nn.Sequential(
         *(each for layer in layers for each in (layer, nn.ReLU())),
-        *(nn.Flatten(), nn.Linear(3136, 512), nn.ReLU(), nn.Linear(512, SPEC.actions)),
+        *(nn.Flatten(), nn.Linear(3136, 512), nn.ReLU(), nn.Linear(512, SPEC.action_count)),
     ).to(CUDA)
     target, adam = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 2.5e-4)
-    batches = itertools.cycle(itertools.product(samples, range(0, FETCH, BATCH)))
+    transitions = [sample.transitions for sample in samples]
+    batches = itertools.cycle(itertools.product(transitions, range(0, FETCH, BATCH)))
 
     def update() -> Any:
         s, start = next(batches)
         columns = (s.observation["screen"], s.next_observation["screen"], s.action, s.reward)
-        seen, reached, action, reward, discount, weight = (
+        seen, reached, action, reward, discount, importance = (
             torch.from_numpy(column[start : start + BATCH]).to(CUDA)
-            for column in (*columns, s.discount, s.weight)
+            for column in (*columns, s.discount, s.importance)
         )
         with torch.no_grad():
             wanted = reward + discount * target(reached / 255).amax(1)
         q = online(seen / 255).gather(1, action[:, None]).squeeze(1)
         adam.zero_grad()
-        (weight * nn.functional.huber_loss(q, wanted, reduction="none")).mean().backward()
+        (importance * nn.functional.huber_loss(q, wanted, reduction="none")).mean().backward()
         nn.utils.clip_grad_norm_(online.parameters(), 10)
         adam.step()
         return (wanted - q).detach().abs().cpu()

@@ -15,7 +15,7 @@ from equal_work import (
     Stopwatch,
 )
 
-from rollick.cluster.hardware import usable_cores
+from rollick.training.hardware import usable_cores
 
 
 def stable_baselines3(watch: Stopwatch) -> Result:
@@ -42,7 +42,7 @@ def stable_baselines3(watch: Stopwatch) -> Result:
 
 
 def rllib(watch: Stopwatch) -> Result:
-    from rollick.cluster.on_ray.session import private_ray
+    from rollick.cluster.session import private_ray
 
     with private_ray(usable_cores()), tempfile.TemporaryDirectory() as results:
         algorithm = _rllib_dqn(Path(results))

@@ -12,9 +12,9 @@ import cpprb
 import numpy as np
 from synthetic import SPECS, chunks
 
-from rollick.cluster.allocator import reuse_freed_memory
-from rollick.core.types import EnvSpec
+from rollick.core.specs import EnvSpec
 from rollick.replay.buffer import PrioritizedBuffer
+from rollick.training.hardware import reuse_freed_memory
 
 CAPACITIES = (100_000, 1_000_000)
 CHUNK, ALPHA, BETA, ROUNDS = 1_000, 0.5, 0.4, 5
@@ -58,7 +58,7 @@ def samples_per_second(draw: Draw, batch: int, seconds: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, nargs="+", default=[32, 512])
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each figure")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each rate")
     arguments = parser.parse_args()
     reuse_freed_memory()
 

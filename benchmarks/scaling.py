@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/scaling.py [--actors N ...] [--spec NAME] [--seconds S]
 
-The actors and the learner are real Ray actors on Rollick's own links, and compute nothing.
+The actors and the learner are real Ray actors on Rollick's own clients, and compute nothing.
 """
 
 import argparse
@@ -13,12 +13,14 @@ import numpy as np
 import ray
 from synthetic import SPECS, chunks
 
-from rollick.cluster.on_ray.links import LearnerLink, RolloutLink
-from rollick.cluster.on_ray.replay_host import Caller, ReplayHost
-from rollick.cluster.on_ray.session import ray_session
-from rollick.cluster.planning import GIB, Hardware, Plan, make_plan
-from rollick.core.loading import load_request
+from rollick.cluster.clients import LearnerClient, RolloutClient
+from rollick.cluster.replay_actor import Caller, ReplayActor
+from rollick.cluster.session import ray_session
+from rollick.core.config.settings import OffPolicyConfig
+from rollick.core.specs import EnvSpec
 from rollick.core.types import Snapshot
+from rollick.training.planning import GIB, Hardware, make_plan
+from rollick.training.requests import load_request
 
 WEIGHTS = {"all": np.zeros(1_700_000, np.float32)}  # as many as the 2015 network has
 
@@ -34,46 +36,46 @@ class Load(NamedTuple):
     """Whether every actor read the weights in place, from the node's one copy."""
 
 
-class MeteredReplay(ReplayHost):
-    async def build(self, plan: Plan) -> None:
-        await super().build(plan)
-        self._checks, check = 0, self._store.wants_experience
+class MeteredReplay(ReplayActor):
+    async def start_counting(self) -> None:
+        self._checks, check = 0, self._server.store.wants_experience
 
         def counted() -> bool:
             self._checks += 1
             return check()
 
-        self._store.wants_experience = counted
+        self._server.store.wants_experience = counted  # type: ignore[method-assign]
 
     async def meter(self) -> tuple[int, float, int]:
-        return self._store.status().env_steps, time.process_time(), self._checks
+        return self._server.store.report().env_steps, time.process_time(), self._checks
 
 
 class Actor:
-    def __init__(self, plan: Plan, index: int, replay: Any, stream: Any) -> None:
-        self._link = RolloutLink(Caller(f"actor {index}", 0), on_policy=False, distant=False)
-        self._link.connect(replay)
-        self._chunks = stream(plan.spec, plan.config.actors.chunk_steps, index)
+    def __init__(self, spec: EnvSpec, steps: int, index: int, replay: Any, stream: Any) -> None:
+        self._client = RolloutClient(Caller(f"actor {index}", 0), compress=False)
+        self._client.connect(replay)
+        self._chunks = stream(spec, steps, index)
 
     def play(self, seconds: float) -> tuple[int, bool]:
         sent, in_place, chunk = 0, True, next(self._chunks)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            if self._link.offer(chunk):
+            if self._client.add(chunk):
                 sent, chunk = sent + 1, next(self._chunks)
-                in_place &= sent < 2 or not self._link.newest().online["all"].flags.writeable
+                in_place &= sent < 2 or not self._client.newest().online["all"].flags.writeable
         return sent, in_place
 
 
-def learn(link: LearnerLink, plan: Plan, until: list[Any]) -> None:
-    config, updates, published = plan.config, 0, 0
+def learn(client: LearnerClient, config: OffPolicyConfig, until: list[Any]) -> None:
+    updates = published = 0
     period = config.updates_in(config.learner.broadcast_period_steps)
     while ray.wait(until, num_returns=len(until), timeout=0)[1]:
-        if sample := link.take():
-            link.update_priorities(sample.ids.copy(), np.ones(len(sample.ids), np.float32))
+        if sample := client.sample():
+            assert sample.ids is not None
+            client.update_priorities(sample.ids.copy(), np.ones(len(sample.ids), np.float32))
             updates += len(sample.ids) // config.learner.batch_size
             if updates - published >= period:
-                link.publish(Snapshot(published := updates, WEIGHTS, WEIGHTS))
+                client.publish(Snapshot(published := updates, WEIGHTS, WEIGHTS))
 
 
 def measure(actors: int, spec: str, seconds: float, **settings: Any) -> Load:
@@ -82,16 +84,22 @@ def measure(actors: int, spec: str, seconds: float, **settings: Any) -> Load:
     plan = make_plan(request, SPECS[spec], 0, Hardware(16, 16, 64 * GIB, gpu=True), on_ray=False)
     options = {"num_cpus": 0, "enable_task_events": False}
     replay = ray.remote(MeteredReplay).options(**options).remote()
-    ray.get(replay.build.remote(plan, 0.0))
-    link = LearnerLink(Caller("learner", 0))
-    link.connect(replay)
-    link.publish(Snapshot(0, WEIGHTS, WEIGHTS))
+    ray.get(replay.build.remote(plan.agent.store(), plan.budget, 0.0))
+    ray.get(replay.start_counting.remote())
+    client = LearnerClient(Caller("learner", 0))
+    client.connect(replay)
+    client.publish(Snapshot(0, WEIGHTS, WEIGHTS))
     kind = ray.remote(Actor).options(**options)
-    players = [kind.remote(plan, index, replay, chunks) for index in range(actors)]
+    config = plan.config
+    assert isinstance(config, OffPolicyConfig)
+    chunk_steps = config.actors.chunk_steps
+    players = [
+        kind.remote(plan.spec, chunk_steps, index, replay, chunks) for index in range(actors)
+    ]
     ray.get([player.play.remote(0) for player in players])
     for length in (seconds / 4, seconds):  # the first fills the replay
         before = ray.get(replay.meter.remote())
-        learn(link, plan, results := [player.play.remote(length) for player in players])
+        learn(client, config, results := [player.play.remote(length) for player in players])
     steps, cpu, checks = np.subtract(ray.get(replay.meter.remote()), before)
     sent, in_place = zip(*ray.get(results), strict=True)
     for actor in (replay, *players):

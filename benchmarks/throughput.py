@@ -6,7 +6,6 @@ Usage: python benchmarks/throughput.py [--seconds S] [--only NAME ...]
 import argparse
 import math
 import multiprocessing
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,23 +16,27 @@ from equal_work import CAPACITY, SAMPLES_PER_STEP, Result, Stopwatch, request_fo
 from rich.console import Console
 from rich.table import Table
 
-from rollick.cluster.hardware import usable_cores
+from rollick.training.hardware import usable_cores
 
 
 def rollick(watch: Stopwatch, **changes: Any) -> Result:
-    from rollick.cluster.on_ray.launch import ray_wiring
-    from rollick.envs.probing import probe
-    from rollick.replay.service import Replay
+    from rollick.cluster.launch import ray_backend
+    from rollick.core import clock
+    from rollick.envs.probe import probe
+    from rollick.replay.prioritized import Replay
+    from rollick.training.coordinator import Coordinator
 
     request = request_for(**changes)
-    with ray_wiring(request, probe(request.config.env), time.time(), address=None) as wiring:
-        wiring.start()
+    with ray_backend(None, request, probe(request.config.env), clock.now()) as backend:
+        parts = Coordinator(backend)
+        parts.start()
         steps = updates = 0
         while watch.running(steps, updates):
-            report = wiring.advance()
-            steps, updates = report.status.env_steps, report.updates
-        plan = wiring.plan
-    return watch.result(Replay(plan.config, plan.spec, plan.budget).buffer.nbytes / CAPACITY)
+            report = parts.advance()
+            steps, updates = report.status.env_steps, report.counts.updates
+    replay = parts.plan.agent.store().build(parts.plan.budget)
+    assert isinstance(replay, Replay)
+    return watch.result(replay.buffer.nbytes / CAPACITY)
 
 
 def ceiling(watch: Stopwatch, **changes: Any) -> Result:

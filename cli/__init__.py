@@ -1,1 +1,1 @@
-"""The `rollick` command. Each module imports what it needs only when it runs."""
+"""Implements the `rollick` command. Each module imports what it needs only when it runs."""

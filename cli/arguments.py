@@ -1,7 +1,9 @@
-"""Arguments that several commands share."""
+"""Defines the arguments and helpers that several commands share."""
 
 import argparse
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import RefusedError
@@ -14,13 +16,13 @@ BUDGET_FLAGS = {
 ACTORS_FLAG = {"actors": ("actors.count", "N", "rollout actors")}
 
 SettingFlags = dict[str, tuple[str, str, str]]
-"""By flag: the setting that it stands for, its placeholder and its help."""
+"""Maps each flag to the setting that it stands for, its placeholder and its help."""
 
 
-def whole_number(least: int, most: int) -> Callable[[str], int]:
+def whole_number(low: int, high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"should be a whole number from {least} to {most:,}")
+        if not text.isdecimal() or not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"should be a whole number from {low} to {high:,}")
         return int(text)
 
     return parse
@@ -31,7 +33,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, flags: SettingFlags) -> N
         parser.add_argument(f"--{flag}", metavar=metavar, help=text)
 
 
-def add_wiring_flags(parser: argparse.ArgumentParser) -> None:
+def add_backend_flags(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--local", action="store_true", help="run in one process, without Ray")
     where.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster")
@@ -43,7 +45,7 @@ def add_job_server_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=lasting_path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=output_path, help="a run folder")
     parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
 
 
@@ -54,12 +56,26 @@ def check_target_file(to: Path, *suffixes: str) -> None:
         raise RefusedError(f"--to {to} should name a file in a folder that exists")
 
 
-def lasting_path(text: str) -> Path:
-    from ..cluster.service.places import lasting
+def output_path(text: str) -> Path:
+    from ..cluster.hooks import run_hooks
 
-    return lasting(Path(text))
+    return run_hooks().resolve(Path(text))
 
 
 def as_overrides(arguments: argparse.Namespace, flags: SettingFlags) -> list[str]:
     given = {setting: getattr(arguments, flag) for flag, (setting, _, _) in flags.items()}
     return [f"{setting}={value}" for setting, value in given.items() if value is not None]
+
+
+@contextmanager
+def permanent_imports() -> Iterator[None]:
+    """Hide the libraries' objects from the garbage collector, for a quicker start and exit.
+
+    Do not import a user's code inside, since a file that it left open might never be flushed.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

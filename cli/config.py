@@ -12,10 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..core.describing import commented_yaml
+    from ..core.config.loading import commented_yaml
 
     request = train.request_from(arguments)
-    from ..cluster.preparing import prepared
+    from ..training.requests import prepared
 
     with redirect_stdout(sys.stderr):  # an environment may print
         config = prepared(request)[0].config

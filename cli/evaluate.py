@@ -10,20 +10,17 @@ from .arguments import SEED, add_policy_arguments, whole_number
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_arguments(parser)
-    parser.add_argument(
-        "--episodes", metavar="N", type=whole_number(1, 10**6), default=30, help="default: 30"
-    )
-    parser.add_argument(
-        "--seed", metavar="N", type=whole_number(*SEED), default=0, help="default: 0"
-    )
+    count, seed = whole_number(1, 10**6), whole_number(*SEED)
+    parser.add_argument("--episodes", metavar="N", type=count, default=30, help="default: 30")
+    parser.add_argument("--seed", metavar="N", type=seed, default=0, help="default: 0")
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..core.run_folder import PolicyName, RunFolder
+    from ..core.storage.run_folder import PolicyName, RunFolder
 
     folder = RunFolder.open(arguments.run)
-    from ..analysis.scoring import caveats, score_run
+    from ..analysis.policy import caveats, score_run
 
     policy: PolicyName = "last" if arguments.last else "best"
     with redirect_stdout(sys.stderr):  # an environment may print

@@ -2,23 +2,22 @@
 
 import argparse
 
-from .arguments import add_policy_arguments, check_target_file, lasting_path
+from .arguments import add_policy_arguments, check_target_file, output_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_arguments(parser)
-    parser.add_argument("--to", metavar="FILE.onnx|FILE.pt2", type=lasting_path, required=True)
+    parser.add_argument("--to", metavar="FILE.onnx|FILE.pt2", type=output_path, required=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..core.run_folder import RunFolder
+    from ..core.storage.run_folder import RunFolder
 
     check_target_file(arguments.to, ".onnx", ".pt2")
     folder = RunFolder.open(arguments.run)
     from ..analysis.export import CHECKED_OBSERVATIONS, export
 
     export(folder, "last" if arguments.last else "best", arguments.to)
-    print(
-        f"Wrote {arguments.to}. It agrees with the policy on {CHECKED_OBSERVATIONS} observations."
-    )
+    agreement = f"It agrees with the policy on {CHECKED_OBSERVATIONS} observations."
+    print(f"Wrote {arguments.to}. {agreement}")
     return 0

@@ -27,14 +27,14 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    sys.path.append(str(Path.cwd()))  # for `module:Id-v0`, as Ray's workers have it
+    sys.path.append(str(Path.cwd()))  # `module:Id-v0` then imports as it does in Ray's workers
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         code = int(arguments.command(arguments))
         sys.stdout.flush()
         return code
-    except BrokenPipeError:  # the reader has had enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+    except BrokenPipeError:  # the reader closed the pipe, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails
         return 128 + signal.SIGPIPE
     except (RefusedError, DiskFullError, FolderLostError) as error:
         print(f"rollick: {error}", file=sys.stderr)
@@ -55,7 +55,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         command.set_defaults(command=module.run)
     if not words or words[0] not in _COMMANDS:
         return parser.parse_args(words)
-    if words[0] == "serve" and "--" in words:  # what follows is another program's
+    if words[0] == "serve" and "--" in words:  # the words after it are another program's
         ours, theirs = words[: words.index("--")], words[words.index("--") + 1 :]
         return argparse.Namespace(**vars(parser.parse_args(ours)) | {"words": theirs})
     # Only the command's own parser lets flags mix with words.

@@ -4,7 +4,14 @@ import argparse
 from pathlib import Path
 
 from ..core import clock
-from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
+from .arguments import (
+    ACTORS_FLAG,
+    BUDGET_FLAGS,
+    add_backend_flags,
+    add_setting_flags,
+    as_overrides,
+    permanent_imports,
+)
 
 _FLAGS = BUDGET_FLAGS | ACTORS_FLAG
 
@@ -15,16 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="settings to change"
     )
     add_setting_flags(parser, _FLAGS)
-    add_wiring_flags(parser)
+    add_backend_flags(parser)
     parser.epilog = "--steps is the run's total. --minutes counts from this command's start."
 
 
 def run(arguments: argparse.Namespace) -> int:
     started = clock.now()
-    from ..core.loading import parse_overrides
+    from ..core.config.loading import parse_overrides
 
     overrides = parse_overrides(arguments.overrides + as_overrides(arguments, _FLAGS))
-    from ..cluster.training import resume
+    with permanent_imports():
+        from ..cluster.launch import resume
 
     outcome = resume(arguments.run, overrides, arguments.local, arguments.address, started)
     return 128 + outcome.signal if outcome.signal else 0

@@ -20,8 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     from ..cluster.service.listing import as_table, folder_rows
 
     if arguments.folder is None:
-        from ..cluster.on_ray.jobs import JobServer
-        from ..cluster.service.errands import ask
+        from ..cluster.jobs import JobServer
+        from ..cluster.service.remote_commands import ask
 
         rows = ask(JobServer(arguments.address), "runs")
     elif arguments.address or not arguments.folder.is_dir():

@@ -14,15 +14,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..cluster.service.stopping import stop_run
-    from ..core.run_folder import RunFolder
+    from ..cluster.service.remote_commands import stop_run
+    from ..core.storage.run_folder import RunFolder
 
     here = RunFolder(Path(arguments.run))
     if not arguments.address and here.is_locked():
         print(stop_run(here))
     else:
-        from ..cluster.on_ray.jobs import JobServer
-        from ..cluster.service.errands import ask
+        from ..cluster.jobs import JobServer
+        from ..cluster.service.remote_commands import ask
 
         print(ask(JobServer(arguments.address), "stop", arguments.run))
     return 0

@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..cluster.service import errands, submitting
-    from ..cluster.service.places import check_name
-    from ..core.loading import check_known, parse_overrides
+    from ..cluster.service import remote_commands, submitting
+    from ..cluster.service.paths import check_name
+    from ..core.config.loading import parse_overrides
 
     overrides = arguments.overrides + as_overrides(arguments, train.FLAGS)
     flags = ["--local"] * arguments.local
@@ -36,11 +36,11 @@ def run(arguments: argparse.Namespace) -> int:
         for flag in ("out", "pip", "requirements", "exclude"):
             if getattr(arguments, flag):
                 raise RefusedError(f"--{flag} is for a new run: a resumed one keeps what it had")
-        check_known(parse_overrides(overrides))
-        from ..cluster.on_ray.jobs import JobServer
+        parse_overrides(overrides)  # only the cluster knows the run's agent, and so its settings
+        from ..cluster.jobs import JobServer
 
         server = JobServer(arguments.address)
-        job_id = errands.ask(server, "resume", arguments.target, overrides + flags)
+        job_id = remote_commands.ask(server, "resume", arguments.target, overrides + flags)
         return submitting.follow(server, job_id, arguments.follow)
 
     if arguments.out:
@@ -50,10 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
     packages = arguments.pip
     for path in arguments.requirements:
         packages += submitting.read_requirements(Path(path))
-    with submitting.packed(arguments.target, overrides, packages, arguments.exclude) as shipment:
-        from ..cluster.on_ray.jobs import JobServer
-        from ..cluster.service.launching import launch, new_job_id
+    with submitting.packed(arguments.target, overrides, packages, arguments.exclude) as submission:
+        from ..cluster.jobs import JobServer
+        from ..cluster.service.job_specs import launch, new_job_id
 
         server, job_id = JobServer(arguments.address), new_job_id("train")
-        launch(server, job_id, ["train", *shipment.words, *flags], shipment.runtime_env)
+        launch(server, job_id, ["train", *submission.words, *flags], submission.runtime_env)
     return submitting.follow(server, job_id, arguments.follow)

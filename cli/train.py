@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core import clock
-from ..core.presets import PRESETS
-from .arguments import ACTORS_FLAG, BUDGET_FLAGS, add_setting_flags, add_wiring_flags, as_overrides
-from .collector import lasting_imports
+from ..core.config.presets import PRESETS
+from .arguments import (
+    ACTORS_FLAG,
+    BUDGET_FLAGS,
+    add_backend_flags,
+    add_setting_flags,
+    as_overrides,
+    permanent_imports,
+)
 
 if TYPE_CHECKING:
-    from ..core.loading import Request
+    from ..training.requests import Request
 
+_ALGOS = "apex (default), dqn, dueling-dqn, q-learning, reinforce, actor-critic or file.py:Name"
 FLAGS = {
-    "algo": (
-        "algo",
-        "A",
-        "apex (default), dqn, dueling-dqn, q-learning, reinforce or actor-critic",
-    ),
+    "algo": ("algo", "A", _ALGOS),
     "seed": ("seed", "N", "seeds the whole run (default: 0)"),
     **BUDGET_FLAGS,
     **ACTORS_FLAG,
@@ -35,12 +38,13 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_request_arguments(parser)
-    add_wiring_flags(parser)
+    add_backend_flags(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: a new folder in runs/")
 
 
 def request_from(arguments: argparse.Namespace) -> "Request":
-    from ..core.loading import load_request, parse_overrides
+    from ..core.config.loading import parse_overrides
+    from ..training.requests import load_request
 
     flags = as_overrides(arguments, FLAGS)
     return load_request(arguments.target, parse_overrides(arguments.overrides + flags))
@@ -48,12 +52,9 @@ def request_from(arguments: argparse.Namespace) -> "Request":
 
 def run(arguments: argparse.Namespace) -> int:
     started = clock.now()
+    with permanent_imports():
+        from ..cluster.launch import train
+
     request = request_from(arguments)
-    with lasting_imports():
-        from ..cluster.training import train
-
-        if arguments.local:
-            import torch  # noqa: F401
-
     outcome = train(request, arguments.out, arguments.local, arguments.address, started)
     return 128 + outcome.signal if outcome.signal else 0

@@ -1,1 +1,1 @@
-"""Runs the parts: on Ray or in one process, under one supervisor."""
+"""All that knows Ray or Redis: the Ray backend, sweeps on Tune, and the service."""

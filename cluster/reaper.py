@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.2
 
 
 class Reaper:
-    """It touches no other child of this process, since those are the caller's."""
+    """Kills the processes that were added to it, and leaves the caller's other children alone."""
 
     def __init__(self) -> None:
         self._watched: set[psutil.Process] = set()
@@ -29,7 +29,7 @@ class Reaper:
         self._watch({psutil.Process(child.pid)})
 
     def add_descendants(self) -> None:
-        """Once a process has died, its children can no longer be found through it."""
+        """Record the descendants now, since they cannot be found once their parent has died."""
         self._watch(_with_descendants(self._watched) - self._watched)
 
     def close(self) -> None:
@@ -59,7 +59,7 @@ def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:
-    """psutil makes sure that a process id has not passed to another process."""
+    """Kill the processes. psutil checks that an id has not passed to another process."""
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -1,4 +1,4 @@
-"""The runs that a comparison asks for, and where each one lives."""
+"""Lists the runs that a comparison asks for, and chooses a folder for each."""
 
 import hashlib
 import itertools
@@ -8,24 +8,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.algorithms import FAMILIES
+from ..agents.base import Algorithm
+from ..agents.registry import AGENTS, algo_name, find_agent
 from ..core.code_digest import code_digest
+from ..core.config.defaults import is_atari
+from ..core.config.loading import as_json, read_target, settings_of
+from ..core.config.references import CODE_SETTINGS
+from ..core.config.settings import Settings
 from ..core.errors import RefusedError
-from ..core.imports import load
-from ..core.loading import Request, as_json, make_request, read_target, settings_of, suggest
-from ..core.presets import Settings, is_atari
-from ..core.references import CODE_SETTINGS
-from ..core.run_folder import RunFolder
-from .preparing import prepared
+from ..core.storage.run_folder import RunFolder
+from ..core.user_code import load
+from ..training.requests import Request, make_request, prepared
+from .baselines import BASELINES, Baseline
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
 class SweptRun:
-    request: Request
+    """Describes one run of a sweep in plain data, since its agent may be in the user's code."""
+
+    name: str
+    preset_id: str | None
+    settings: Settings
     path: Path
     env_code: str | None
+
+    @property
+    def request(self) -> Request:
+        algorithm = find_algorithm(self.settings["algo"])
+        return make_request(self.name, self.preset_id, self.settings, algorithm)
 
     @property
     def is_finished(self) -> bool:
@@ -33,9 +45,13 @@ class SweptRun:
 
     @property
     def is_stale(self) -> bool:
-        """Whether it was trained on other code, as when a file is edited during a sweep."""
+        """Say whether the run trained on other code, as when a file is edited during a sweep."""
         summary = RunFolder(self.path).summary()
         return summary is not None and summary.get("env_code") != self.env_code
+
+
+def find_algorithm(algo: str) -> type[Algorithm[Any]]:
+    return Baseline if algo in BASELINES else find_agent(algo)
 
 
 def plan_sweep(
@@ -46,16 +62,16 @@ def plan_sweep(
     swept: dict[str, list[Any]],
     out: Path,
 ) -> list[SweptRun]:
-    """Every algorithm, with every combination of the values that it reads, for every seed.
+    """Plan a run for each algorithm, seed and combination of the swept values that it reads.
 
     Each configuration's environment is tried once, so what cannot be trained is refused here.
     """
     name, preset_id, written = read_target(target)
     fixed = written | overrides
-    algos = [algo.lower() for algo in algos or [str(fixed.get("algo", "apex"))]]
+    algos = [algo_name(algo) for algo in algos] or [algo_name(fixed.get("algo"))]
     _check(algos, overrides, swept, len(seeds))
     env_id = str(fixed.get("env.id", preset_id))
-    # Each run has one core to itself, and a closer final score than a single run needs.
+    # Each run has one core to itself, and a fixed, large number of final episodes.
     usual = {
         "learner.threads": 1,
         "eval.clips": 0,
@@ -66,20 +82,25 @@ def plan_sweep(
     groups: dict[str, tuple[str, str | None]] = {}
     for seed, algo, values in itertools.product(seeds, algos, itertools.product(*swept.values())):
         asked = usual | fixed | dict(zip(swept, values, strict=True))
-        settings = {key: value for key, value in asked.items() if FAMILIES[algo].reads(key)}
-        request = make_request(name, preset_id, settings | {"algo": algo, "seed": seed})
-        if (group := repr((algo, settings))) not in groups:
-            groups[group] = _identify(request)
+        settings = {key: value for key, value in asked.items() if _applies(key, algo, algos)}
+        settings["algo"] = algo
+        if (group := repr(settings)) not in groups:
+            groups[group] = _identify(make_request(name, preset_id, settings, find_algorithm(algo)))
         folder, code = groups[group]
         path = out.absolute() / "runs" / folder / f"seed-{seed}"
-        runs[path] = SweptRun(request, path, code)
+        runs[path] = SweptRun(name, preset_id, settings | {"seed": seed}, path, code)
     return list(runs.values())
+
+
+def _applies(setting: str, algo: str, algos: list[str]) -> bool:
+    """Say whether a setting is for `algo`. An unknown one is, so that it is refused as a typo."""
+    known = (*AGENTS.values(), *map(find_algorithm, algos))
+    return find_algorithm(algo).reads(setting) or not any(each.reads(setting) for each in known)
 
 
 def _check(algos: list[str], overrides: Settings, swept: dict[str, list[Any]], seeds: int) -> None:
     for algo in algos:
-        if algo not in FAMILIES:
-            raise RefusedError(f"unknown algorithm {algo!r}{suggest(algo, FAMILIES)}")
+        find_algorithm(algo)
     for key, values in swept.items():
         if key in ("algo", "seed"):
             raise RefusedError(f"to vary {key}, use --{key}s")
@@ -88,11 +109,11 @@ def _check(algos: list[str], overrides: Settings, swept: dict[str, list[Any]], s
     if "seed" in overrides:
         raise RefusedError("seeds are chosen with --seeds and --first-seed")
     for key in overrides | swept:
-        if not any(FAMILIES[algo].reads(key) for algo in algos):
+        if not any(_applies(key, algo, algos) for algo in algos):
             raise RefusedError(f"{key} is not used by {' or '.join(algos)}")
     count = len(algos) * seeds * math.prod(map(len, swept.values()))
-    if count > MOST_RUNS:
-        raise RefusedError(f"that is {count:,} runs, and the limit is {MOST_RUNS:,}")
+    if count > MAX_RUNS:
+        raise RefusedError(f"that is {count:,} runs, and the limit is {MAX_RUNS:,}")
 
 
 def _identify(request: Request) -> tuple[str, str | None]:
@@ -102,12 +123,12 @@ def _identify(request: Request) -> tuple[str, str | None]:
     never taken for a different one.
     """
     fitted, _ = prepared(request)
-    encoder = fitted.config.network.encoder
+    encoder = settings_of(fitted.config).get("network.encoder")
+    own_code = code_digest([request.algorithm, encoder and load(encoder)])
     # Code is named as the user named it, so that a project may move.
-    named = {
-        key: value for key, value in settings_of(request.config).items() if key in CODE_SETTINGS
-    }
+    requested = settings_of(request.config)
+    named = {key: value for key, value in requested.items() if key in CODE_SETTINGS}
     settings = as_json(settings_of(fitted.config) | named | {"seed": None})
-    identity = [settings, fitted.env_code, encoder and code_digest([load(encoder)])]
+    identity = [settings, fitted.env_code, own_code]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return f"{request.config.algo}-{digest[:10]}", fitted.env_code
+    return f"{request.config.algo.rpartition(':')[2]}-{digest[:10]}", fitted.env_code

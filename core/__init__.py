@@ -1,1 +1,1 @@
-"""What every part shares: settings, types, protocols, networks, maths and the run folder."""
+"""Holds what every part shares: specs, protocols, settings and storage. It imports no torch."""

@@ -1,4 +1,4 @@
-"""When a run ends, and how far its schedules have come."""
+"""Works out when a run ends, and how far its schedules have come."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,13 +8,13 @@ from . import clock
 
 @dataclass(frozen=True)
 class Budget:
-    """What one command may spend. A resumed run's schedules spread what is left of them over it."""
+    """Holds what one command may spend. On resume, the rest of each schedule is spread over it."""
 
     steps: int | None
-    """The run's total, with `steps_before`."""
+    """This is the run's total, so it includes `steps_before`."""
     minutes: float | None
     started: float
-    """When the command started, by this process's `clock`."""
+    """The command started at this time on this process's `clock`."""
     steps_before: int = 0
     progress_before: float = 0.0
 
@@ -32,7 +32,7 @@ class Budget:
 
     @property
     def time_share(self) -> float:
-        """The share of `minutes` that has passed: 0 if there is no such budget."""
+        """Give the share of `minutes` that has passed, or 0 if there is no time budget."""
         return min(1.0, self.elapsed_seconds / (60 * self.minutes)) if self.minutes else 0.0
 
     def after(self, elapsed_seconds: float) -> Self:
@@ -43,11 +43,11 @@ class Budget:
         return None if self.steps is None else max(0, self.steps - env_steps)
 
     def share_spent(self, env_steps: int) -> float:
-        """Of whichever limit is nearer."""
+        """Give the share that is spent of the steps or of the minutes, whichever is larger."""
         return max(min(1.0, env_steps / self.steps) if self.steps else 0.0, self.time_share)
 
     def progress(self, env_steps: int) -> float:
-        """From 0 to 1: by steps where there is a step budget, else by the clock."""
+        """Give the schedules' progress from 0 to 1: by steps if they are limited, else by time."""
         span = self.steps_left(self.steps_before)
         if span is None:
             share = self.time_share

@@ -1,4 +1,4 @@
-"""The clock that budgets and speeds are measured by. It stands still while the process does."""
+"""Measures time for budgets and speeds, with a clock that stops while the process is suspended."""
 
 import os
 import resource
@@ -17,7 +17,7 @@ def now() -> float:
 
 
 class _Clock:
-    """A thread ticks. A long gap between two ticks was a pause, as after SIGSTOP or in sleep."""
+    """Ticks in a thread, and takes a long gap between ticks for a pause, as after SIGSTOP."""
 
     def __init__(self) -> None:
         self._last_tick = time.time(), time.monotonic()

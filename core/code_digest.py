@@ -1,4 +1,4 @@
-"""A digest of a user's code that changes with what it does, and not with comments or layout.
+"""Hashes a user's code, ignoring its comments and layout.
 
 It covers the definitions that a class or function uses, in its own file and in the user's other
 modules. Installed packages, and files that the code reads, are not part of it.
@@ -26,13 +26,13 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def code_digest(things: Iterable[Any]) -> str | None:
-    """`things` are classes, functions and plain values. None if nothing is the user's own."""
+    """Hash classes, functions and plain values. Give None if none is the user's own."""
     facts = sorted({fact for thing in things for fact in _facts(thing, set())})
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16] if facts else None
 
 
 def is_users(thing: Any) -> bool:
-    """Whether a class or function is neither installed nor Rollick's."""
+    """Say whether a class or function is neither installed nor part of Rollick."""
     name = getattr(thing, "__module__", None) or "builtins"
     file = getattr(sys.modules.get(name), "__file__", None)
     return name == "__main__" or _is_users_file(name, file)
@@ -78,9 +78,8 @@ def _facts_without_a_file(thing: Any, seen: set[int]) -> Iterator[str]:
         used["defaults"] = [thing.__defaults__, thing.__kwdefaults__]
     for name, value in used.items():
         inner = getattr(value, "fget", None) if isinstance(value, property) else value
-        yield from _facts(
-            inner.__func__ if isinstance(inner, staticmethod | classmethod) else inner, seen, name
-        )
+        inner = inner.__func__ if isinstance(inner, staticmethod | classmethod) else inner
+        yield from _facts(inner, seen, name)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -94,11 +93,8 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
     for step in dis.get_instructions(code):
         if step.opname != "NOP":  # these only mark lines
             varies = step.opcode in dis.hasjrel or isinstance(step.argval, CodeType)
-            value = (
-                sorted(map(repr, step.argval))
-                if isinstance(step.argval, frozenset)
-                else step.argval
-            )
+            is_set = isinstance(step.argval, frozenset)
+            value = sorted(map(repr, step.argval)) if is_set else step.argval
             yield step.opname, None if varies else value
 
 
@@ -128,7 +124,7 @@ def _modules(file: Path, package: str | None, seen: set[Path]) -> Iterator[ast.M
     seen.add(file)
     try:
         tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError):  # it is not imported, or the environment could not be made
+    except (OSError, SyntaxError):  # such a file cannot have been imported, so it is not used
         return
     yield tree
     for name in _imported_names(tree, package):
@@ -137,13 +133,9 @@ def _modules(file: Path, package: str | None, seen: set[Path]) -> Iterator[ast.M
             top = importlib.util.find_spec(name.partition(".")[0])
             if top and (top.origin is None or _is_users_file(name, top.origin)):
                 spec = importlib.util.find_spec(name)
-                if (
-                    spec
-                    and spec.origin
-                    and _is_users_file(name, spec.origin)
-                    and Path(spec.origin) not in seen
-                ):
-                    yield from _modules(Path(spec.origin), spec.parent, seen)
+                origin = spec.origin if spec else None
+                if spec and origin and _is_users_file(name, origin) and Path(origin) not in seen:
+                    yield from _modules(Path(origin), spec.parent, seen)
 
 
 def _imported_names(tree: ast.Module, package: str | None) -> Iterator[str]:
@@ -156,7 +148,7 @@ def _imported_names(tree: ast.Module, package: str | None) -> Iterator[str]:
 
 
 def _top_level(tree: ast.Module) -> Iterator[ast.stmt]:
-    """A script's main block is taken apart, so that a change to its `train` call is no change."""
+    """Give the statements, splitting up a main block so that its `train` call is left out."""
     for statement in tree.body:
         is_main = isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
         yield from getattr(statement, "body", ()) if is_main else (statement,)

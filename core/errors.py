@@ -1,8 +1,8 @@
-"""The errors that Rollick raises itself."""
+"""Defines the errors that Rollick raises itself."""
 
 
 class RefusedError(Exception):
-    """A request that cannot be met. The message names the cause and needs no traceback."""
+    """A request cannot be met. The message names the cause and needs no traceback."""
 
 
 class SpaceError(RefusedError, ValueError):
@@ -10,7 +10,7 @@ class SpaceError(RefusedError, ValueError):
 
 
 class RenderError(RefusedError):
-    """An environment could not draw itself."""
+    """An environment failed to render."""
 
 
 class NotFiniteError(ArithmeticError):
@@ -25,7 +25,7 @@ class FolderLostError(Exception):
     """A live run's folder was deleted or moved."""
 
 
-class GivenUpError(Exception):
+class RestartLimitError(Exception):
     """A part kept failing. Its first error is the cause."""
 
 
@@ -34,12 +34,12 @@ class ShortageError(RefusedError):
 
 
 class StalledError(Exception):
-    """A part is alive, and gets nowhere."""
+    """A part is alive, but makes no progress."""
 
 
 class DiedError(Exception):
     """A part's process ended."""
 
 
-class DisplacedError(Exception):
+class NodeLostError(Exception):
     """The node with the learner and the replay has gone, or is about to."""

@@ -1,4 +1,4 @@
-"""Figures that a part gathers between two reports."""
+"""Gathers a part's metrics between two reports."""
 
 import time
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
-class Tally:
-    """Sums and counts by name, so that tallies from many actors merge into true means."""
+class Metrics:
+    """Keeps sums and counts by name, so that many actors' metrics merge into true means."""
 
     def __init__(self) -> None:
         self.sums: defaultdict[str, float] = defaultdict(float)
@@ -31,18 +31,16 @@ class Tally:
         yield
         self.busy_seconds[part] += time.perf_counter() - start
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "Metrics") -> None:
         for name, total in other.sums.items():
             self.add(name, total, other.counts[name])
         for part, seconds in other.busy_seconds.items():
             self.busy_seconds[part] += seconds
 
-    def drain(self) -> "Tally":
+    def drain(self) -> "Metrics":
         """Hand over what was gathered, and start again."""
-        drained = Tally()
-        drained.merge(self)
-        for figures in (self.sums, self.counts, self.busy_seconds):
-            figures.clear()
+        drained = Metrics()
+        self.__dict__, drained.__dict__ = drained.__dict__, self.__dict__
         return drained
 
     def means(self) -> dict[str, float]:

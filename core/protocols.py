@@ -1,14 +1,17 @@
-"""Where the parts meet. A part knows these, and never the part or the wiring behind them."""
+"""Defines the interfaces between the parts, so that no part knows another, or the backend."""
 
-from typing import Any, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
 
 import numpy as np
 
-from .types import Array, Arrays, EnvSpec, EnvStep, Sample, Snapshot
+from .metrics import Metrics
+from .specs import EnvSpec
+from .types import Array, Arrays, EnvStep, Sample, Snapshot
 
 
 class EnvBatch(Protocol):
-    """Environments that step together, and reset in the step that ends an episode."""
+    """Steps several environments together, and resets each in the step that ends its episode."""
 
     spec: EnvSpec
 
@@ -19,44 +22,62 @@ class EnvBatch(Protocol):
     def close(self) -> None: ...
 
 
-class Policy(Protocol):
+class Policy(ABC):
+    """Turns observations into actions with a snapshot's weights, and does its own exploring."""
+
+    @abstractmethod
     def load(self, snapshot: Snapshot) -> None: ...
 
+    @abstractmethod
     def act(
-        self, observation: Arrays, epsilon: Array | float, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """An action for each row, and the value that the policy expects of it (NaN if none)."""
+        self, observation: Arrays, state: Arrays, rng: np.random.Generator
+    ) -> tuple[Array, Arrays, Arrays]:
+        """Give an action for each row, any extras for the adder, and the next state."""
 
+    @abstractmethod
+    def preferences(self, observation: Arrays) -> Array:
+        """Give Q-values or logits, with -inf for a forbidden action: [batch, actions]."""
 
-@runtime_checkable
-class ValuePolicy(Policy, Protocol):
-    def value(self, observation: Arrays) -> Array:
-        """The value of each row, to bootstrap first priorities from."""
+    def initial_state(self, count: int) -> Arrays:
+        """Give the recurrent state that `count` new episodes start with, if there is any."""
+        return {}
+
+    def set_progress(self, progress: float, metrics: Metrics) -> None:  # noqa: B027
+        """Move the schedules to `progress`, from 0 to 1, and add any metrics to report."""
 
 
 class ExperienceSink(Protocol):
+    """Takes a rollout's experience, for the replay or the queue."""
+
     @property
     def progress(self) -> float:
-        """How far the run's schedules have come, from 0 to 1."""
+        """Say how far the run's schedules have come, from 0 to 1."""
 
-    def offer(self, experience: Any, /) -> bool:
-        """Take a `Chunk` for the replay or a `Parcel` for the queue. False is "not yet"."""
+    def add(self, experience: Any, /) -> bool:
+        """Take a `Chunk` or a `Trajectory`. False means that it must be added again later."""
 
 
 class BatchSource(Protocol):
+    """Gives the learner batches, from the replay or the queue."""
+
     @property
     def halted(self) -> bool:
-        """No more batches will come, and every priority has been delivered."""
+        """Say whether no more batches will come, and every priority has been delivered."""
 
-    def take(self, patient: bool = True) -> Sample | None:
-        """The next few batches, or None for "not yet". If `patient`, it may wait a moment."""
+    def sample(self, wait: bool = True) -> Sample | None:
+        """Give the next few batches, or None if there are none yet. It may `wait` a moment."""
 
     def update_priorities(self, ids: Array, priorities: Array) -> None: ...
 
 
 class WeightSink(Protocol):
+    """Takes the learner's snapshots."""
+
     def publish(self, snapshot: Snapshot) -> None: ...
 
 
 class WeightSource(Protocol):
-    def newest(self) -> Snapshot: ...
+    """Gives a rollout the learner's snapshots."""
+
+    def newest(self, wait: bool = False) -> Snapshot:
+        """Give the newest snapshot. With `wait`, wait a moment for one newer than the last."""

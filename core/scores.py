@@ -1,4 +1,4 @@
-"""An evaluation: what is asked for, and what comes of it."""
+"""Describes the request for an evaluation, and the score that answers it."""
 
 import math
 import statistics
@@ -8,36 +8,38 @@ from typing import Any
 from .seeds import Purpose
 from .types import Snapshot
 
-_ROUNDING_NOISE = 1e-12  # relative
+_ROUNDING_NOISE = 1e-12  # an error below this share of the value is only rounding
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Whole episodes to play. `seed`, `purpose` and `index` settle all their randomness."""
+class EvaluationRequest:
+    """Asks for whole episodes. `seed`, `purpose` and `index` settle all their randomness."""
 
     snapshot: Snapshot
     episodes: int
     seed: int
     purpose: Purpose
     index: int = 0
-    pictures: bool = False
-    """Whether to film the policy too."""
+    clip: bool = False
+    """If true, a clip of the policy is rendered too."""
 
 
 @dataclass(frozen=True)
 class Score:
+    """Holds the episodes that answered one request."""
+
     returns: list[float]
     lengths: list[int]
     capped: int
-    """Episodes that were cut at the evaluation's step limit."""
+    """This many episodes were cut at the evaluation's step limit."""
     epsilon: float
-    pictures: dict[str, bytes] = field(default_factory=dict)
-    """GIF files by TensorBoard tag."""
-    filming_error: str | None = None
+    images: dict[str, bytes] = field(default_factory=dict)
+    """Holds GIF files by TensorBoard tag."""
+    render_error: str | None = None
     traces: list[int] = field(default_factory=list, compare=False)
-    """A hash of what happened in each episode."""
+    """Holds a hash of what happened in each episode."""
     seconds: float = field(default=0.0, compare=False)
-    """How long the episodes took to play."""
+    """The episodes took this long to play."""
 
     @property
     def mean(self) -> float:
@@ -50,7 +52,7 @@ class Score:
 
     @property
     def all_the_same(self) -> bool:
-        """Whether the episodes were one episode, played several times."""
+        """Say whether there were several episodes, and all were identical."""
         return len(self.traces) > 1 and len(set(self.traces)) == 1
 
     def joined(self, more: "Score") -> "Score":

@@ -1,106 +1,58 @@
-"""The values that pass between parts. All are plain host data, so any wiring can carry them."""
+"""Defines the values that pass between parts. All are host data, so any backend can carry them."""
 
-import json
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 Array = NDArray[Any]
 
 Arrays = dict[str, Array]
-"""Named arrays. In an observation, each has a leading batch axis."""
+"""Holds named arrays. In an observation, each has a leading batch axis."""
 
 State = dict[str, Any]
-"""What a part needs to carry on: nested dicts of arrays and JSON values."""
+"""Holds what a part needs to resume: nested dicts of arrays and JSON values."""
 
 BLANK = -1
-"""The frame number of the zeros that pad a stack at the start of an episode."""
+"""This frame number stands for the zeros that pad a stack at the start of an episode."""
 
-MASK = "$mask"
-"""The field that says which actions are allowed: [batch, actions]. No network sees it."""
+
+def map_arrays(function: Callable[..., Any], *trees: T) -> T:
+    """Apply a function to the matching arrays of dicts or dataclasses that have the same form."""
+    first: Any = trees[0]
+    if isinstance(first, dict):
+        dicts: Any = trees
+        return cast(T, {key: map_arrays(function, *[d[key] for d in dicts]) for key in first})
+    if not isinstance(first, np.ndarray) and is_dataclass(first):
+        return cast(T, cast(Any, type(first))(**map_arrays(function, *map(vars, trees))))
+    return cast(T, function(*trees))
 
 
 def select(arrays: Arrays, rows: Array | slice | tuple[Array, ...]) -> Arrays:
     return {name: array[rows] for name, array in arrays.items()}
 
 
-def stack(moments: list[Arrays]) -> Arrays:
-    return {name: np.stack([moment[name] for moment in moments]) for name in moments[0]}
+def stack(steps: Sequence[Arrays]) -> Arrays:
+    return map_arrays(lambda *arrays: np.stack(arrays), *steps)
 
 
-def concatenate(batches: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-
-@dataclass(frozen=True)
-class Field:
-    """One named array of an observation."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    stack: int | None = None
-    """If set, the field is a picture and shows its last `stack` frames: [batch, stack, *shape]."""
-    categories: tuple[int, ...] | None = None
-    """If set, the field is a row of indices, each below its number here."""
-    picture: bool = False
-    """Whether the field is a single picture: [batch, channels, height, width]."""
-
-    @property
-    def is_picture(self) -> bool:
-        return self.picture or bool(self.stack)
-
-    @property
-    def nbytes(self) -> int:
-        """Of one frame."""
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-
-@dataclass(frozen=True)
-class EnvSpec:
-    """What an environment shows and accepts. A frame is what one step adds to all the fields."""
-
-    fields: dict[str, Field]
-    actions: int
-
-    @property
-    def stack(self) -> int:
-        """The number of frames that one observation spans."""
-        return max(field.stack or 1 for field in self.fields.values())
-
-    @property
-    def has_pictures(self) -> bool:
-        return any(field.is_picture for field in self.fields.values())
-
-    @property
-    def seen(self) -> dict[str, Field]:
-        """The fields that a network reads."""
-        return {name: field for name, field in self.fields.items() if name != MASK}
-
-    @property
-    def frame_bytes(self) -> int:
-        return sum(field.nbytes for field in self.fields.values())
-
-    def as_json(self) -> Any:
-        return json.loads(json.dumps(asdict(self)))
-
-    @classmethod
-    def from_json(cls, tree: Any) -> Self:
-        return TypeAdapter(cls).validate_python(tree)
+def concatenate(batches: Sequence[T]) -> T:
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *batches)
 
 
 @dataclass(frozen=True)
 class EnvStep:
-    """One step of a batch of environments. Those that ended have already been reset."""
+    """Holds one step of a batch of environments. Those that ended have already been reset."""
 
     reached: Arrays
-    """Where the actions led: at the end of an episode, its true last observation."""
+    """Holds where the actions led. At the end of an episode, that is its true last observation."""
     observation: Arrays
-    """What to act on next: at the end of an episode, the first observation of a new one."""
+    """Holds what to act on next. At the end of an episode, that is the next episode's start."""
     reward: Array
     terminated: Array
     truncated: Array
@@ -111,78 +63,86 @@ class EnvStep:
         return np.asarray(self.terminated | self.truncated)
 
     def row(self, index: int) -> "EnvStep":
-        """As a batch of one."""
-        rows = slice(index, index + 1)
+        """Give one environment's step, as a batch of one."""
         reached, observation, *columns = vars(self).values()
-        return EnvStep(
-            select(reached, rows), select(observation, rows), *(c[rows] for c in columns)
-        )
+        rows = slice(index, index + 1)
+        sliced = (column[rows] for column in columns)
+        return EnvStep(select(reached, rows), select(observation, rows), *sliced)
+
+
+@dataclass(frozen=True)
+class Transitions(Generic[T]):
+    """Holds a batch of transitions: as NumPy arrays on the host, or as tensors in the learner."""
+
+    observation: dict[str, T]
+    action: T
+    reward: T
+    """Holds the discounted sum of the rewards in the transition's n-step window."""
+    discount: T
+    """Multiplies the value of `next_observation`. It is 0 after termination."""
+    next_observation: dict[str, T]
+    importance: T
+    """Holds the importance weights, which are at most 1 in each batch."""
+    extras: dict[str, T]
+    """Holds whatever else the agent stores with each step, such as a log-probability."""
 
     @classmethod
-    def joined(cls, steps: Sequence[Self]) -> Self:
-        reached, observation, *columns = zip(*(vars(step).values() for step in steps), strict=True)
-        return cls(concatenate(reached), concatenate(observation), *map(np.concatenate, columns))
+    def from_columns(cls, columns: dict[str, Any]) -> Self:
+        """Build a batch from columns. Those that are not fields of this class become extras."""
+        extras = columns.copy()
+        own = {name: extras.pop(name) for name in cls.__annotations__ if name != "extras"}
+        return cls(**own, extras=extras)
+
+    def map(self, function: Callable[[T], U]) -> "Transitions[U]":
+        return cast("Transitions[U]", map_arrays(function, self))
+
+    def __len__(self) -> int:
+        return len(cast(Array, self.reward))
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Transitions from one actor, with the frames that it has not sent before.
+    """Carries transitions from one actor to the replay, with the frames that are new.
 
-    An actor numbers its frames from 0. Transitions name their observations by those numbers, and
-    may reach back into the actor's earlier chunks.
+    An actor numbers its frames from 0. The columns `observation` and `next_observation` hold those
+    numbers, [transitions, stack], and may reach back into the actor's earlier chunks.
     """
 
     source: int
+    version: int
+    """This version of the weights chose the actions."""
+    columns: Arrays
+    priority: Array
     frames: Arrays
     first_frame: int
-    """The number of the first of `frames`."""
+    """The first of `frames` has this number."""
     keep_from: int
     """No later chunk refers to a frame below this number."""
-    observation: Array
-    """Frame numbers, oldest first: [transitions, stack]."""
-    next_observation: Array
-    action: Array
-    reward: Array
-    discount: Array
-    priority: Array
-    version: int
-    """The version of the weights that acted."""
 
-    def __len__(self) -> int:
-        return len(self.action)
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Carries what one actor played with one version of the weights, in order of time."""
+
+    source: int
+    version: int
+    transitions: Transitions[Array]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A whole number of batches, end to end."""
+    """Carries a whole number of batches to the learner, concatenated."""
 
-    ids: Array
-    """From the replay, what names each transition. From the queue, its time in its episode."""
-    observation: Arrays
-    action: Array
-    reward: Array
-    """The discounted sum over the transition's window."""
-    discount: Array
-    """The factor on the value of `next_observation`: 0 after a real ending."""
-    next_observation: Arrays
-    weight: Array
-    """Importance weights, at most 1 in each batch."""
-    progress: float
-    """How far the run's schedules had come, from 0 to 1."""
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """All that one actor played with one version of the weights, in order of time."""
-
-    source: int
-    version: int
-    steps: Sample
+    transitions: Transitions[Array]
+    progress: float = 0.0
+    """Says how far the run's schedules had come, from 0 to 1."""
+    ids: Array | None = None
+    """Holds the replay's key for each transition, which `update_priorities` takes."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The learner's weights after `version` updates."""
+    """Holds the learner's weights after `version` updates."""
 
     version: int
     online: Arrays
@@ -190,18 +150,20 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class ReplayStatus:
-    env_steps: int
-    samples: int
-    size: int
-    progress: float
-    exhausted: bool
-    """The step budget is in, and every sample that it pays for has been drawn."""
+class StoreStatus:
+    """Says how far the replay or the queue has come. Its count of steps is the run's."""
+
+    env_steps: int = 0
+    samples: int = 0
+    size: int = 0
+    progress: float = 0.0
+    exhausted: bool = False
+    """If true, the step budget is spent, and every sample that it allows has been drawn."""
 
 
 @dataclass(frozen=True)
 class Segment:
-    """The rows of one of the replay's rings that have ids from `first` to before `end`."""
+    """Holds the rows of one of the replay's rings that have ids from `first` to before `end`."""
 
     ring: str
     first: int
@@ -213,8 +175,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class StoreState:
-    """The replay or the queue at one moment, with the rows that were not saved yet."""
+    """Holds the replay or the queue at one moment, with the rows that were not saved yet."""
 
-    status: ReplayStatus
+    status: StoreStatus
     state: State
     segments: list[Segment]

@@ -36,13 +36,16 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt --find-links "$
 COPY pyproject.toml README.md LICENSE /src/
 COPY rollick/*.py rollick/py.typed /src/rollick/
 COPY actors /src/rollick/actors
+COPY agents /src/rollick/agents
 COPY analysis /src/rollick/analysis
 COPY cli /src/rollick/cli
 COPY cluster /src/rollick/cluster
 COPY core /src/rollick/core
 COPY envs /src/rollick/envs
 COPY learner /src/rollick/learner
+COPY models /src/rollick/models
 COPY replay /src/rollick/replay
+COPY training /src/rollick/training
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[rllib]" && rm -rf /src
 

@@ -1,4 +1,4 @@
-"""Environments, in batches. Importing this registers GridWorld with Gymnasium."""
+"""Steps environments in batches. Importing this package registers GridWorld with Gymnasium."""
 
 import gymnasium
 

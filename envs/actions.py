@@ -1,4 +1,4 @@
-"""An environment's discrete actions, numbered from 0."""
+"""Numbers an environment's discrete actions from 0."""
 
 import math
 from typing import Any
@@ -10,34 +10,34 @@ from ..core.errors import RefusedError
 from ..core.types import Array
 from .leaves import Leaf, assemble, leaves
 
-MOST_COMBINATIONS = 4_096
+MAX_COMBINATIONS = 4_096
 MAX_ACTIONS = 1_000_000
 
 
 class Actions:
-    """An action of several parts has a number for each combination, with the last part fastest."""
+    """Numbers each combination of an action's parts, with the last part varying fastest."""
 
     def __init__(self, space: Space[Any]) -> None:
         self.space, self._leaves = space, list(leaves(space))
         ranges = [_ranges(leaf) for leaf in self._leaves]
         starts, sizes = (np.concatenate(column) for column in zip(*ranges, strict=True))
         self.count = math.prod(sizes.tolist())
-        if self.count > MOST_COMBINATIONS and not isinstance(space, spaces.Discrete):
+        if self.count > MAX_COMBINATIONS and not isinstance(space, spaces.Discrete):
             raise RefusedError(
                 f"the actions {space} have {self.count:,} combinations, and the limit is "
-                f"{MOST_COMBINATIONS:,}"
+                f"{MAX_COMBINATIONS:,}"
             )
         if self.count > MAX_ACTIONS:
             raise RefusedError(f"{space} has too many actions: the limit is {MAX_ACTIONS:,}")
         choices = np.indices(sizes.tolist()).reshape(len(sizes), -1).T
         self.table: Array = choices + starts
-        """The elements of each action: [actions, elements]."""
+        """Holds the elements of each action: [actions, elements]."""
         self.mask_columns: Array = choices + np.cumsum(sizes) - sizes
-        """Where they are in a mask that lists each element's choices in turn."""
+        """Holds each element's column in a mask that lists every element's choices in turn."""
         self.mask_width = int(sizes.sum())
 
-    def of(self, numbers: Array) -> list[Any]:
-        """As the environment takes them."""
+    def decode(self, numbers: Array) -> list[Any]:
+        """Turn action numbers into the values that the environment takes."""
         if isinstance(self.space, spaces.Discrete):
             return list(self.table[numbers, 0].tolist())
         return [assemble(self.space, self._parts(row)) for row in self.table[numbers]]
@@ -50,7 +50,7 @@ class Actions:
 
 
 def _ranges(leaf: Leaf) -> tuple[Array, Array]:
-    """The first value of each element, and how many it has."""
+    """Give the first value of each element, and the number of values that it has."""
     space = leaf.space
     if leaf.counts is not None:
         return np.broadcast_to(leaf.start, leaf.counts.shape), leaf.counts

@@ -1,4 +1,4 @@
-"""Atari games on ale-py's native vector environment, under the protocol in docs/scores.md."""
+"""Runs Atari games on ale-py's native vector environment, under the protocol in docs/scores.md."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,12 @@ import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
-from ..core.activity import Activity
-from ..core.config import EnvConfig
+from ..core.config.defaults import FULL_SIZE, is_atari
+from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
-from ..core.presets import FULL_SIZE, is_atari
-from ..core.types import Array, Arrays, EnvSpec, EnvStep, Field
+from ..core.specs import EnvSpec, Field, discrete
+from ..core.types import Array, Arrays, EnvStep
+from ..core.watchdog import Watchdog
 from .spaces import NUMPY, Library, SpaceAdapter
 
 PREPROCESSING = (
@@ -27,7 +28,7 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 def canonical_id(env_id: str) -> str:
-    """`PongNoFrameskip-v4` is `ALE/Pong-v5`: ALE's ids differ only in what the protocol settles."""
+    """Map any ALE id to `ALE/Game-v5`, since they differ only in what the protocol overrides."""
     known = gymnasium.registry.get(env_id.removeprefix("ale_py:"))
     if known is None or is_atari(env_id) or not str(known.entry_point).startswith("ale_py"):
         return env_id
@@ -66,7 +67,7 @@ def open_games(config: EnvConfig, count: int, threads: int, **screen: Any) -> At
 
 
 def shrunk(screens: Any, size: int, library: Library = NUMPY) -> Any:
-    """Whole numbers throughout, so that an exported model sees just what training saw."""
+    """Average 2x2 blocks in integers, so that an exported model sees just what training saw."""
     if size == FULL_SIZE:
         return screens
     rows = library.cast(screens[..., ::2, :], "int32") + screens[..., 1::2, :]
@@ -87,14 +88,16 @@ class AtariSpaces(SpaceAdapter):
 
 
 class AtariBatch:
+    """Steps several Atari games together, as an `EnvBatch`."""
+
     def __init__(self, config: EnvConfig, count: int, threads: int = 1) -> None:
         self._games = open_games(config, count, threads)
         actions = len(self._games.ale.get_action_set())
         self._size = size = config.screen_size
-        self.spec = EnvSpec({"screen": Field((size, size), "uint8", stack=4)}, actions)
+        self.spec = EnvSpec({"screen": Field((size, size), "uint8", stack=4)}, discrete(actions))
         self._lives: Array = np.zeros(count, int)
         self.frames_played: Array = np.zeros(count, int)
-        """Emulator frames so far in each current game."""
+        """Counts the emulator frames so far in each current game."""
 
     def reset(self, seeds: Array) -> Arrays:
         screens: Array
@@ -104,7 +107,7 @@ class AtariBatch:
         return {"screen": self._stacks}
 
     def step(self, actions: Array) -> EnvStep:
-        with Activity("the emulator's step"):
+        with Watchdog("the emulator's step"):
             screens, reward, terminated, truncated, info = self._games.step(actions)
         ended = terminated | truncated
         newest = shrunk(screens[:, -1:], self._size)
@@ -126,3 +129,30 @@ class AtariBatch:
 
     def close(self) -> None:
         self._games.close()
+
+
+class RenderedAtari(AtariBatch):
+    """Plays a twin game in full colour to render from, since the native environment cannot."""
+
+    steps_per_second = 15.0
+
+    def __init__(self, config: EnvConfig) -> None:
+        super().__init__(config, 1)
+        self._twin = open_games(config, 1, 1, grayscale=False, img_height=210, img_width=160)
+
+    def reset(self, seeds: Array) -> Arrays:
+        self._screens: Array = self._twin.reset(seed=seeds)[0]
+        return super().reset(seeds)
+
+    def step(self, actions: Array) -> EnvStep:
+        screens, _, terminated, truncated, info = self._twin.step(actions)
+        self._screens = info["final_obs"] if terminated[0] or truncated[0] else screens
+        return super().step(actions)
+
+    def image(self) -> Array:
+        """Give the current screen, or the final one if the last step ended the game."""
+        return np.asarray(self._screens[0, -1])
+
+    def close(self) -> None:
+        self._twin.close()
+        super().close()

@@ -1,16 +1,15 @@
-"""The right batch for an environment id."""
+"""Chooses and makes the batch class that suits an environment id."""
 
-from ..core.config import EnvConfig
-from ..core.presets import is_atari
+from ..core.config.defaults import is_atari
+from ..core.config.settings import EnvConfig
 from ..core.protocols import EnvBatch
-from .atari import AtariBatch
-from .filmed import FilmedAtari
+from .atari import AtariBatch, RenderedAtari
+from .construction import takes_render_mode
 from .gym_batch import GymBatch
-from .making import takes_render_mode
-from .probing import closed_batch
+from .probe import closed_batch
 from .render_process import RenderProcess
 
-FilmedEnv = FilmedAtari | RenderProcess
+RenderedEnv = RenderedAtari | RenderProcess
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> EnvBatch:
@@ -29,6 +28,6 @@ def rendering_config(config: EnvConfig) -> EnvConfig | None:
     return None
 
 
-def make_filmed_env(config: EnvConfig, frame_seconds: float) -> FilmedEnv:
-    """`config` is from `rendering_config`. `frame_seconds` limits each call to `render`."""
-    return FilmedAtari(config) if is_atari(config.id) else RenderProcess(config, frame_seconds)
+def make_rendered_env(config: EnvConfig, frame_seconds: float) -> RenderedEnv:
+    """Make an environment from a `rendering_config`. `frame_seconds` limits each `render`."""
+    return RenderedAtari(config) if is_atari(config.id) else RenderProcess(config, frame_seconds)

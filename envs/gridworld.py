@@ -1,19 +1,24 @@
-"""A 5x5 grid with a goal and a pit, small enough to solve exactly."""
+"""Defines a 5x5 grid with a goal and a pit, small enough to solve exactly, and draws its maps."""
 
+import math
 from typing import Any
 
 import gymnasium
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from ..core.types import Array
 
 SIZE = 5
 START, GOAL, PIT = (0, 0), (4, 4), (4, 2)
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
-"""Up, right, down and left, as (row, column)."""
+"""Lists the moves up, right, down and left, as (row, column)."""
 
 _CELL_PIXELS = 48
 _COLOURS = {".": (240, 240, 235), "G": (70, 170, 90), "P": (200, 70, 60), "A": (50, 100, 210)}
+_CELL = 72
+_LOW, _HIGH = np.array([250, 240, 215]), np.array([110, 165, 215])
+_ENDINGS = {GOAL: ("goal", (70, 170, 90)), PIT: ("pit", (200, 70, 60))}
 
 
 def state_of(cell: tuple[int, int]) -> int:
@@ -24,7 +29,7 @@ ENDINGS = (state_of(GOAL), state_of(PIT))
 
 
 def transition_matrix(slip: float) -> Array:
-    """P[state, action, next state]. The goal and the pit lead only to themselves."""
+    """Give P[state, action, next state]. The goal and the pit lead only to themselves."""
     matrix = np.zeros((SIZE * SIZE, len(MOVES), SIZE * SIZE))
     for row, column, action, move in np.ndindex(SIZE, SIZE, len(MOVES), len(MOVES)):
         state = state_of((row, column))
@@ -36,7 +41,7 @@ def transition_matrix(slip: float) -> Array:
 
 
 class GridWorld(gymnasium.Env[int, int]):
-    """The observation is the agent's cell, row * 5 + column."""
+    """Moves an agent on the grid. The observation is its cell, row * 5 + column."""
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012
 
@@ -48,7 +53,7 @@ class GridWorld(gymnasium.Env[int, int]):
         self.action_space = gymnasium.spaces.Discrete(len(MOVES))
         self.transitions = transition_matrix(slip)
         self.rewards = np.full(SIZE * SIZE, -1.0)
-        """What entering each state pays."""
+        """Holds the reward for entering each state."""
         self.rewards[list(ENDINGS)] = 4.0, -3.0
         self._state = state_of(START)
 
@@ -75,3 +80,27 @@ class GridWorld(gymnasium.Env[int, int]):
             cell = np.pad(np.ones((_CELL_PIXELS - 2,) * 2, np.uint8), 1)
             return np.kron(colours, cell[:, :, None])
         return None
+
+
+def draw_map(actions: Array, values: Array) -> Image.Image:
+    """Draw each state's action and value. NaN, from a policy without values, is not shown."""
+    image = Image.new("RGB", (SIZE * _CELL,) * 2)
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(15)
+    shades = np.nan_to_num((values - values.min()) / (np.ptp(values) + 1e-9))
+    for state, (row, column) in enumerate(np.ndindex(SIZE, SIZE)):
+        left, top = column * _CELL, row * _CELL
+        middle = left + _CELL // 2
+        shade = tuple(int(level) for level in _LOW + shades[state] * (_HIGH - _LOW))
+        label, colour = _ENDINGS.get((row, column), ("", shade))
+        pen.rectangle((left, top, left + _CELL, top + _CELL), colour, outline="white", width=2)
+        if not label:
+            down, right = MOVES[actions[state]]
+            _arrow(pen, complex(middle, top + 26), complex(right, down))
+            label = "" if math.isnan(values[state]) else f"{values[state]:.2f}"
+        pen.text((middle, top + 56), label, "black", font, anchor="mm")
+    return image
+
+
+def _arrow(pen: ImageDraw.ImageDraw, centre: complex, direction: complex) -> None:
+    corners = [centre + direction * corner for corner in (14, -10 + 9j, -4, -10 - 9j)]
+    pen.polygon([(corner.real, corner.imag) for corner in corners], "black")

@@ -1,29 +1,29 @@
-"""Any Gymnasium environment, several at a time."""
+"""Steps any Gymnasium environment, several at a time."""
 
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from ..core.activity import Activity
-from ..core.config import EnvConfig
+from ..core.config.settings import EnvConfig
 from ..core.errors import NotFiniteError, SpaceError
 from ..core.seeds import seed_globals
 from ..core.types import Array, Arrays, EnvStep
+from ..core.watchdog import Watchdog
+from .construction import Env, make_env
 from .leaves import RoundingCheck
-from .making import Env, make_env
-from .muffling import Muffling
+from .output_limit import OutputLimit
 from .spaces import SpaceAdapter, given_mask
 
 _ROUNDING_BATCHES = 64
 
 
 class GymBatch:
-    """An `EnvBatch` of Gymnasium environments that step in turn, in this process."""
+    """Steps Gymnasium environments one after another in this process, as an `EnvBatch`."""
 
     def __init__(self, config: EnvConfig, count: int) -> None:
         self._id, self.envs = config.id, list[Env]()
-        with Muffling(), ExitStack() as closing:  # one that fails to close spares no other
+        with OutputLimit(), ExitStack() as closing:  # all are closed, even if one raises
             for _ in range(count):
                 self.envs.append(make_env(config))
                 closing.callback(_close, self.envs[-1])
@@ -43,7 +43,7 @@ class GymBatch:
 
     def reset(self, seeds: Array) -> Arrays:
         seed_globals(int(seeds[0]))
-        with Muffling():
+        with OutputLimit():
             pairs = zip(self.envs, seeds.tolist(), strict=True)
             return self._observations([self._reset(env, seed) for env, seed in pairs])
 
@@ -51,9 +51,9 @@ class GymBatch:
         return self.step_these(self.envs, actions)
 
     def step_these(self, envs: list[Env], actions: Array) -> EnvStep:
-        """They may be those of other batches with the same config."""
-        with Muffling():
-            pairs = zip(envs, self.spaces.actions.of(actions), strict=True)
+        """Step `envs`, which may belong to other batches with the same config."""
+        with OutputLimit():
+            pairs = zip(envs, self.spaces.actions.decode(actions), strict=True)
             results = [self._step(env, action) for env, action in pairs]
         reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
         reached, any_ended = self._observations(reached_rows), any(terminations + truncations)
@@ -69,22 +69,22 @@ class GymBatch:
         )
 
     def close(self) -> None:
-        with Muffling():
+        with OutputLimit():
             self._closing.close()
 
     def _step(self, env: Env, action: Any) -> tuple[list[Array], list[Array], float, bool, bool]:
-        with Activity("an environment's step"):
+        with Watchdog("an environment's step"):
             result = env.step(action)
         if len(result) != 5:
             raise TypeError("step should return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = result
         reached = self._row(observation, info)
         upcoming = self._reset(env) if terminated or truncated else reached
-        paid = reward.item() if isinstance(reward, np.ndarray) else reward
-        return reached, upcoming, float(paid), bool(terminated), bool(truncated)
+        scalar = reward.item() if isinstance(reward, np.ndarray) else reward
+        return reached, upcoming, float(scalar), bool(terminated), bool(truncated)
 
     def _reset(self, env: Env, seed: int | None = None) -> list[Array]:
-        with Activity("an environment's reset"):
+        with Watchdog("an environment's reset"):
             result = env.reset(seed=seed)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("reset should return (observation, info)")
@@ -130,5 +130,5 @@ class GymBatch:
 
 
 def _close(env: Env) -> None:
-    with Activity("an environment's close"):
+    with Watchdog("an environment's close"):
         env.close()

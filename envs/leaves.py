@@ -1,4 +1,4 @@
-"""A space as a list of its plain parts, and the reading of each."""
+"""Splits a nested space into its leaves, and reads and checks each leaf's values."""
 
 import reprlib
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ from ..core.types import Array
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FLOAT32_INTEGERS = 2**24  # float32 holds every whole number up to this
-_FLOAT64_NOISE = 1e-13  # relative
-_NEGLIGIBLE_RANGE = 0.01  # of one number, where others of its part do show change
+_FLOAT64_NOISE = 1e-13  # a range below this share of the value is only rounding
+_NEGLIGIBLE_RANGE = 0.01  # an element may lose this much to rounding if others in its leaf vary
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """One plain part of a space. It reads that part of a value, and refuses to misread it."""
+    """Describes one leaf of a space. It reads that part of a value, and refuses a misfit."""
 
     path: tuple[Any, ...]
     space: Space[Any]
@@ -35,7 +35,7 @@ class Leaf:
 
     @cached_property
     def is_array(self) -> bool:
-        """If not, as with Text, Gymnasium flattens it to one."""
+        """Say whether the space holds arrays. Gymnasium flattens any other, such as Text."""
         return isinstance(self.space, _ARRAYS)
 
     @cached_property
@@ -48,7 +48,7 @@ class Leaf:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        """The type that its values must fit in."""
+        """Give the type that the leaf's values must fit in."""
         if self.is_index:
             return np.dtype(np.int64)
         declared = self.space.dtype if self.is_array else None
@@ -56,7 +56,7 @@ class Leaf:
 
     @cached_property
     def fits_float32(self) -> bool:
-        """Whether float32 holds each of its values exactly."""
+        """Say whether float32 holds each of the leaf's values exactly."""
         if not isinstance(self.space, spaces.Box) or np.can_cast(self.dtype, np.float32):
             return True
         low, high = float(self.space.low.min()), float(self.space.high.max())
@@ -64,7 +64,7 @@ class Leaf:
 
     @cached_property
     def counts(self) -> Array | None:
-        """How many values each element can take. None unless it is one of the discrete spaces."""
+        """Give how many values each element can take, or None if the space is not discrete."""
         match self.space:
             case spaces.Discrete():
                 return np.array([self.space.n], np.int64)
@@ -76,7 +76,7 @@ class Leaf:
 
     @cached_property
     def start(self) -> Array:
-        """The first value of each element of a discrete space."""
+        """Give the first value of each element of a discrete space."""
         return np.reshape(getattr(self.space, "start", 0), -1).astype(np.int64)
 
     def pick(self, whole: Any) -> Any:
@@ -93,10 +93,8 @@ class Leaf:
             part = self.pick(whole)
             part = np.array(part if self.is_array else spaces.flatten(self.space, part))
         except (LookupError, TypeError, ValueError) as error:
-            shown = reprlib.repr(whole)
-            raise SpaceError(
-                f"cannot read {self.title} from {shown} as {self.space}: {error!r}"
-            ) from error
+            problem = f"cannot read {self.title} from {reprlib.repr(whole)} as {self.space}"
+            raise SpaceError(f"{problem}: {error!r}") from error
         if part.shape == self.shape:
             return np.asarray(part)
         if part.squeeze().shape != tuple(side for side in self.shape if side != 1):
@@ -147,7 +145,7 @@ class Leaf:
 class RoundingCheck:
     """Refuses a float32 part whose values differ only where float32 cannot tell them apart.
 
-    One rounded value is harmless, so this judges the range of the first few batches.
+    One rounded value is harmless, so this checks the range of the first few batches.
     """
 
     def __init__(self, leaf: Leaf) -> None:
@@ -179,7 +177,7 @@ def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
 
 
 def assemble(space: Space[Any], parts: Iterator[Any]) -> Any:
-    """The inverse of `leaves`, for values."""
+    """Build a value of `space` from its parts, which come in the order of `leaves`."""
     if isinstance(space, spaces.Dict):
         return {key: assemble(part, parts) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):

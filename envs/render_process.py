@@ -12,25 +12,25 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..core.config import EnvConfig
+from ..core.config.settings import EnvConfig
 from ..core.errors import RenderError
-from ..core.lending import pack_lent, unpack_lent
 from ..core.types import Array, Arrays, EnvStep
+from ..core.user_code import pack_user_code, unpack_user_code
 from .gym_batch import GymBatch
 
-_CALL_SECONDS = 120  # to make, reset, step or close the environment
+_CALL_SECONDS = 120  # making, resetting, stepping or closing the environment may take this long
 _CLOSING_SECONDS = 5
 _NO_DISPLAY = {"SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}  # pygame would look for both
 
 
 class RenderProcess:
-    """A batch of one environment, with a picture of each step. It is made at its first reset."""
+    """Steps and renders one environment in a child process, which makes it at the first reset."""
 
     steps_per_second: float
 
     def __init__(self, config: EnvConfig, frame_seconds: float) -> None:
         """A `render` that takes longer than `frame_seconds` ends the child."""
-        self._setup, self._frame_seconds = (pack_lent(), config, frame_seconds), frame_seconds
+        self._setup, self._frame_seconds = (pack_user_code(), config, frame_seconds), frame_seconds
         self._pipe, theirs = Pipe()
         with theirs:
             self._child = subprocess.Popen(
@@ -51,9 +51,9 @@ class RenderProcess:
         step: EnvStep = self._ask(actions)
         return step
 
-    def picture(self) -> Array:
-        """After the last step of an episode, its last moment."""
-        return self._picture
+    def image(self) -> Array:
+        """Give the current image, or the final one if the last step ended the episode."""
+        return self._image
 
     def close(self) -> None:
         self._pipe.close()
@@ -75,7 +75,7 @@ class RenderProcess:
             raise RenderError(f"rendering crashed its process ({ending})") from None
         if isinstance(answer, RenderError):
             raise answer
-        self._picture: Array = answer[1]
+        self._image: Array = answer[1]
         return answer[0]
 
 
@@ -96,35 +96,35 @@ def as_rgb(frame: Any) -> Array:
     return np.array(np.broadcast_to(pixels[:, :, :3], (*pixels.shape[:2], 3)))
 
 
-class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Renders after each step, before the batch resets an episode that has ended."""
 
     frame_seconds: float
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.shoot()
+        self.record()
         return result
 
-    def shoot(self) -> None:
-        signal.setitimer(signal.ITIMER_REAL, self.frame_seconds)  # it ends native code too
-        self.picture = as_rgb(self.env.render())
+    def record(self) -> None:
+        signal.setitimer(signal.ITIMER_REAL, self.frame_seconds)  # SIGALRM ends native code too
+        self.image = as_rgb(self.env.render())
         signal.alarm(_CALL_SECONDS)
 
 
 def _serve(pipe: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    lent, config, frame_seconds, seeds = pipe.recv()
+    user_code, config, frame_seconds, seeds = pipe.recv()
     signal.alarm(_CALL_SECONDS)
-    unpack_lent(lent)
+    unpack_user_code(user_code)
     with closing(GymBatch(config, 1)) as batch:
-        camera = batch.envs[0] = _Camera(batch.envs[0])
-        camera.frame_seconds = frame_seconds
-        answer: Any = batch.reset(seeds), float(camera.metadata.get("render_fps") or 30)
-        camera.shoot()
+        recorder = batch.envs[0] = _FrameRecorder(batch.envs[0])
+        recorder.frame_seconds = frame_seconds
+        answer: Any = batch.reset(seeds), float(recorder.metadata.get("render_fps") or 30)
+        recorder.record()
         while True:
             signal.alarm(0)
-            pipe.send((answer, camera.picture))
+            pipe.send((answer, recorder.image))
             actions = pipe.recv()
             signal.alarm(_CALL_SECONDS)
             answer = batch.step(actions)
@@ -136,6 +136,6 @@ if __name__ == "__main__":
             _serve(parent)
         except RenderError as error:
             parent.send(error)
-        except Exception as error:  # the parent's leaving raises too, and then nobody listens
+        except Exception as error:  # if the parent has closed the pipe, sending fails too
             with suppress(OSError):
                 parent.send(RenderError(f"rendering raised {error!r}"))

@@ -1,4 +1,4 @@
-"""A Gymnasium observation as Rollick's named arrays.
+"""Turns a Gymnasium observation into Rollick's named arrays.
 
 `arrange` works on NumPy arrays and on torch tensors alike, so an exported model does just the same.
 """
@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..core.config import EnvConfig
+from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError, SpaceError
-from ..core.types import MASK, Array, EnvSpec, Field
+from ..core.specs import MASK, EnvSpec, Field, discrete
+from ..core.types import Array
 from .actions import Actions
 from .leaves import Leaf, leaves
 
 MASK_KEY = "action_mask"
 _MASK_KEYS = (MASK_KEY, "action_masks")
-MAX_NUMBERS = 8_000_000  # in one observation
+MAX_NUMBERS = 8_000_000  # one observation may hold this many
 _STATE = "state"
-_LEAST_SIDE, _LEAST_GREY_SIDE = 3, 16  # with less, it is a table of numbers and no picture
+_MIN_SIDE, _MIN_GREY_SIDE = 3, 16  # a smaller array is read as numbers, not as an image
 
 
 @dataclass(frozen=True)
 class Library:
-    """NumPy or torch."""
+    """Holds NumPy or torch, with its function for casting to a named dtype."""
 
     module: Any
     cast: Callable[[Any, str], Any]
@@ -37,7 +38,7 @@ NUMPY = Library(np, lambda array, dtype: array.astype(dtype, copy=False))
 
 
 class SpaceAdapter:
-    """Each part of the observation is a field: a picture, a row of indices or an array of floats.
+    """Makes a field of each part of an observation: an image, indices or an array of floats.
 
     With `env.flatten`, all are joined in one row: of indices if all are discrete, else of floats.
     """
@@ -45,7 +46,7 @@ class SpaceAdapter:
     def __init__(
         self, observations: Space[Any], actions: Space[Any], config: EnvConfig, name: str = _STATE
     ) -> None:
-        """`name` is the field's, if the observation has no parts."""
+        """An observation that has no parts becomes one field, called `name`."""
         self.space, self.actions = observations, Actions(actions)
         self.leaves = [leaf for leaf in leaves(observations) if math.prod(_checked(leaf).shape)]
         if not self.leaves:
@@ -63,10 +64,10 @@ class SpaceAdapter:
         fields = dict(zip(self._names, self._own_fields, strict=True))
         self._fields = {_STATE: _flat_field(self.leaves, config)} if self._flatten else fields
         mask = {MASK: Field((self.actions.count,), "bool")} if self._masked else {}
-        self.spec = EnvSpec(self._fields | mask, self.actions.count)
+        self.spec = EnvSpec(self._fields | mask, discrete(self.actions.count))
 
     def row(self, observation: Any, info: Mapping[str, Any]) -> list[Array]:
-        """The parts of one observation, and then any mask from `info`, with an entry an action."""
+        """Copy one observation's parts, and append any mask from `info`, one entry per action."""
         parts = [leaf.copy_from(observation) for leaf in self.leaves]
         if self.mask_is_in_info:
             parts.append(self._mask_of(given_mask(observation, info)))
@@ -79,7 +80,7 @@ class SpaceAdapter:
         return self.arrange(parts, NUMPY)
 
     def arrange(self, parts: Sequence[Any], library: Library) -> dict[str, Any]:
-        """`parts` is as `row` gives, each with a batch axis."""
+        """Turn `parts` into fields. They are as `row` gives them, each with a batch axis."""
         if self._flatten:
             fields = {_STATE: self._joined(parts, library)}
         else:
@@ -92,7 +93,7 @@ class SpaceAdapter:
                 masks = (parts[i] for i in self._mask_parts)
                 flat = [each.reshape(-1, math.prod(each.shape[1:])) != 0 for each in masks]
                 mask = self._by_action(library.module.concatenate(flat, 1), library)
-            # One that allows nothing, as many do once the episode is over, allows everything.
+            # Many masks allow nothing once the episode is over. Such a mask allows everything.
             fields[MASK] = mask | ~mask.any(1)[:, None]
         return fields
 
@@ -103,15 +104,13 @@ class SpaceAdapter:
             if leaf.is_index:
                 row = row - xp.asarray(leaf.start)
                 if leaf.counts is not None and not field.categories:
-                    hot = [
-                        row[:, i, None] == xp.arange(n) for i, n in enumerate(leaf.counts.tolist())
-                    ]
-                    row = xp.concatenate(hot, 1)
+                    counts = enumerate(leaf.counts.tolist())
+                    row = xp.concatenate([row[:, i, None] == xp.arange(n) for i, n in counts], 1)
             columns.append(library.cast(row, field.dtype))
         return xp.concatenate(columns, 1)
 
     def _mask_of(self, given: Any) -> Array:
-        if given is None:  # as at the end of an episode
+        if given is None:  # many environments give none at the end of an episode
             return np.ones(self.actions.count, bool)
         pieces = list(given.values()) if isinstance(given, Mapping) else given
         by_element = isinstance(pieces, tuple | list) and np.ndim(pieces[0]) > 0
@@ -119,7 +118,7 @@ class SpaceAdapter:
         return np.asarray(self._by_action(np.reshape(flat, (1, -1)) != 0, NUMPY)[0])
 
     def _by_action(self, mask: Any, library: Library) -> Any:
-        """From an entry for each choice of each element, or for each action already."""
+        """Turn a mask over each element's choices into one over actions, if it is not already."""
         actions = self.actions
         if mask.shape[1] == actions.mask_width and actions.table.shape[1] > 1:
             mask = mask[:, library.module.asarray(actions.mask_columns)].all(2)
@@ -129,7 +128,7 @@ class SpaceAdapter:
 
 
 def given_mask(observation: Any, info: Mapping[str, Any]) -> Any:
-    """The mask in `info`, or in an observation whose space does not declare it. Else None."""
+    """Give the mask in `info`, or in an observation whose space does not declare it, or None."""
     for holder in (info, observation) if isinstance(observation, dict) else (info,):
         for key in _MASK_KEYS:
             if key in holder and holder[key] is not None:
@@ -142,7 +141,7 @@ def _is_mask(leaf: Leaf) -> bool:
 
 
 def _checked(leaf: Leaf) -> Leaf:
-    with suppress(NotImplementedError):  # raised by a space of the environment's own making
+    with suppress(NotImplementedError):  # a custom space raises this
         if leaf.space.is_np_flattenable:
             return leaf
     raise RefusedError(
@@ -171,23 +170,23 @@ def _field(leaf: Leaf, config: EnvConfig) -> Field:
         return _flat_field([leaf], config)
     shape, floats = leaf.shape, _float_type([leaf], config)
     pixels = "uint8" if leaf.dtype == np.uint8 else floats
-    if len(shape) == 2 and min(shape) >= _LEAST_GREY_SIDE:
-        return Field((1, *shape), pixels, picture=True)
+    if len(shape) == 2 and min(shape) >= _MIN_GREY_SIDE:
+        return Field((1, *shape), pixels, image=True)
     if len(shape) in (3, 4):
         sides = shape[-3:-1] if _has_channels_last(shape) else shape[-2:]
-        if min(sides) >= _LEAST_SIDE:
-            return Field((math.prod(shape) // math.prod(sides), *sides), pixels, picture=True)
+        if min(sides) >= _MIN_SIDE:
+            return Field((math.prod(shape) // math.prod(sides), *sides), pixels, image=True)
     return Field(shape or (1,), floats)
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Two equal sides are the picture's. Otherwise, its channels are the fewer."""
+    """Guess the layout. Two equal sides are the image's; otherwise the smaller end is channels."""
     first, middle, last = shape[-3:]
     return first == middle if (first == middle) != (middle == last) else last <= first
 
 
 def _arranged(leaf: Leaf, field: Field, part: Any, library: Library) -> Any:
-    if field.picture and len(leaf.shape) > 2 and _has_channels_last(leaf.shape):
+    if field.image and len(leaf.shape) > 2 and _has_channels_last(leaf.shape):
         part = library.module.moveaxis(part, -1, -3)
     part = library.cast(part.reshape(-1, *field.shape), field.dtype)
     return part - library.module.asarray(leaf.start) if field.categories else part

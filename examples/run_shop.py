@@ -19,4 +19,4 @@ def agent(observation):
 
 
 print(f"Rule of thumb: {mean_profit(rule_of_thumb):.0f} cents")
-print(f"Agent: {mean_profit(agent):.0f} cents")
+print(f"TrainedPolicy: {mean_profit(agent):.0f} cents")

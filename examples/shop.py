@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 DAYS = 56
 FRIDGE = 60  # bottles of each drink
-CRATE, MOST_CRATES = 10, 5
+CRATE, MAX_CRATES = 10, 5
 DEMAND = np.array([6.0, 4.0])  # bottles on an average weekday
 BUSYNESS = np.array([0.7, 0.7, 0.8, 1.0, 1.8, 3.0, 2.0])  # from Monday to Sunday
 MARGIN = np.array([120, 150])  # cents for each bottle sold
@@ -22,9 +22,9 @@ class Shop(gymnasium.Env):
         stock=spaces.Box(0, FRIDGE, (2,)),
         tomorrow=spaces.Discrete(7),
         # For milk and then for juice: which numbers of crates would fit in the fridge.
-        action_mask=spaces.MultiBinary([2, MOST_CRATES + 1]),
+        action_mask=spaces.MultiBinary([2, MAX_CRATES + 1]),
     )
-    action_space = spaces.MultiDiscrete([MOST_CRATES + 1] * 2)
+    action_space = spaces.MultiDiscrete([MAX_CRATES + 1] * 2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -42,7 +42,7 @@ class Shop(gymnasium.Env):
         return self.observe(), profit, False, self.day == DAYS, {}
 
     def observe(self):
-        fits = self.stock[:, None] + CRATE * np.arange(MOST_CRATES + 1) <= FRIDGE
+        fits = self.stock[:, None] + CRATE * np.arange(MAX_CRATES + 1) <= FRIDGE
         stock, tomorrow = self.stock.astype(np.float32), self.day % 7
         return {"stock": stock, "tomorrow": tomorrow, "action_mask": fits.astype(np.int8)}
 

@@ -1,1 +1,1 @@
-"""The part that learns: the update loop, its device and the algorithms."""
+"""The part that learns: the update loop, its pipeline, its device and the optimizer."""

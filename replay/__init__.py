@@ -1,1 +1,1 @@
-"""The shared prioritized replay."""
+"""Where experience waits for the learner: the prioritized replay, or the on-policy queue."""

@@ -1,66 +1,64 @@
-"""In place of the replay, for algorithms that learn only from the current weights' experience."""
+"""The queue takes the replay's place for agents that learn from each step once."""
 
-import numpy as np
+from collections import deque
 
 from ..core.budget import Budget
-from ..core.types import Array, Parcel, Sample, concatenate
-from .store import Store
+from ..core.config.settings import Config
+from ..core.types import Array, Sample, Trajectory, Transitions, concatenate
+from .store import Store, StoreSpec
 
 
-class RoundQueue(Store):
-    """Gathers one parcel from each actor, and hands the round to the learner once.
+class QueueSpec(StoreSpec):
+    """Describes the queue. With a `max_policy_lag` above 0, actors play during updates."""
 
-    Round n is played by version n of the weights: each round makes one update.
-    """
+    def __init__(self, config: Config, max_policy_lag: int = 0) -> None:
+        self.actors, self.max_policy_lag = config.actor_count, max_policy_lag
 
-    def __init__(self, actors: int, budget: Budget) -> None:
+    def build(self, budget: Budget) -> "TrajectoryQueue":
+        return TrajectoryQueue(self.actors, self.max_policy_lag or 0, budget)
+
+
+class TrajectoryQueue(Store):
+    """Hands the learner rounds of one trajectory from each actor. Each round makes one update."""
+
+    def __init__(self, actors: int, max_policy_lag: int, budget: Budget) -> None:
         super().__init__(budget, rings={})
-        self._actors = actors
-        self._parcels: dict[int, Sample] = {}
-        self._round = 0
+        self._waiting = [deque[Transitions[Array]]() for _ in range(actors)]
+        self._max_lag = max_policy_lag
+        self._version = 0  # of the weights that will learn from the next round
 
     def wants_experience(self) -> bool:
         return not self.halted and self._steps_left != 0
 
     def batches_ready(self) -> int:
-        return int(len(self._parcels) == self._actors)
+        return int(all(self._waiting))
 
-    def offer(self, parcel: Parcel) -> bool:
+    def add(self, trajectory: Trajectory) -> bool:
         if not self.wants_experience():
             return False
-        if parcel.version != self._round:  # a part was replaced: take it, and throw it away
+        waiting = self._waiting[trajectory.source]
+        lag = self._version + len(waiting) - trajectory.version
+        if not len(waiting) <= lag <= self._max_lag:  # a part was replaced, so this is dropped
             return True
-        count, left = len(parcel.steps.ids), self._steps_left
+        count, left = len(trajectory.transitions), self._steps_left
         if left is not None and count > left:  # the budget ends within this round: it is not learnt
             self._steps += left
         else:
             self._steps += count
-            self._parcels[parcel.source] = parcel.steps
-        self.tally.add("actors/weight_lag_updates", 0)
+            waiting.append(trajectory.transitions)
+        self.metrics.add("actors/weight_lag_updates", lag)
         return True
 
-    def take(self, patient: bool = True) -> Sample | None:
+    def sample(self, wait: bool = True) -> Sample | None:
         if not self.batches_ready():
             return None
-        with self.tally.busy("replay"):
-            parts = [self._parcels.pop(source) for source in range(self._actors)]
-            sample = Sample(
-                ids=np.concatenate([part.ids for part in parts]),
-                observation=concatenate([part.observation for part in parts]),
-                action=np.concatenate([part.action for part in parts]),
-                reward=np.concatenate([part.reward for part in parts]),
-                discount=np.concatenate([part.discount for part in parts]),
-                next_observation=concatenate([part.next_observation for part in parts]),
-                weight=np.concatenate([part.weight for part in parts]),
-                progress=self.progress,
-            )
-        self._round += 1
-        self._samples += len(sample.ids)
-        return sample
-
-    def update_priorities(self, ids: Array, priorities: Array) -> None:
-        """Nothing is kept, so nothing has a priority."""
+        with self.metrics.busy("replay"):
+            transitions = concatenate([waiting.popleft() for waiting in self._waiting])
+        self._version += 1
+        self._samples += len(transitions)
+        return Sample(transitions, self.progress)
 
     def follow(self, version: int) -> None:
-        self._round = version
-        self._parcels.clear()
+        self._version = version
+        for waiting in self._waiting:
+            waiting.clear()

@@ -6,13 +6,30 @@ from itertools import islice
 from typing import Any
 
 from ..core.budget import Budget
-from ..core.metrics import Tally
-from ..core.types import Array, ReplayStatus, Sample, Segment, State, StoreState
-from .ring import Ring
+from ..core.metrics import Metrics
+from ..core.types import Array, Sample, Segment, State, StoreState, StoreStatus
+from .buffer import Ring
+
+
+class StoreSpec(ABC):
+    """Describes a store in plain data, so that its process needs neither the agent nor torch."""
+
+    max_policy_lag: int | None = None
+    """The most updates between playing a step and learning from it, if there is a limit."""
+    broadcast_period: float = 1.0
+    """The updates between two snapshots for the actors."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory to reserve for the store."""
+        return 0
+
+    @abstractmethod
+    def build(self, budget: Budget) -> "Store": ...
 
 
 class Store(ABC):
-    """An `ExperienceSink` and a `BatchSource`."""
+    """Takes experience from the rollouts, and gives batches to the learner, within the budget."""
 
     def __init__(self, budget: Budget, rings: Mapping[str, Ring]) -> None:
         self._budget, self._rings = budget, rings
@@ -20,7 +37,7 @@ class Store(ABC):
         self._samples = 0
         self.halted = budget.is_empty
         """Once set, nothing more goes in, and nothing comes out that could be saved instead."""
-        self.tally = Tally()
+        self.metrics = Metrics()
 
     @abstractmethod
     def wants_experience(self) -> bool: ...
@@ -29,17 +46,17 @@ class Store(ABC):
     def batches_ready(self) -> int: ...
 
     @abstractmethod
-    def offer(self, experience: Any, /) -> bool: ...
+    def add(self, experience: Any, /) -> bool: ...
 
     @abstractmethod
-    def take(self, patient: bool = True) -> Sample | None: ...
+    def sample(self, wait: bool = True) -> Sample | None: ...
 
-    @abstractmethod
-    def update_priorities(self, ids: Array, priorities: Array) -> None: ...
+    def update_priorities(self, ids: Array, priorities: Array) -> None:  # noqa: B027
+        """A store that keeps nothing has no priorities."""
 
     @abstractmethod
     def follow(self, version: int) -> None:
-        """A learner starts, with this version of the weights."""
+        """Take note that a learner has started, with this version of the weights."""
 
     @property
     def size(self) -> int:
@@ -49,20 +66,23 @@ class Store(ABC):
     def progress(self) -> float:
         return self._budget.progress(self._steps)
 
+    def halt(self) -> None:
+        self.halted = True
+
     def set_clock(self, elapsed_seconds: float) -> None:
         """Follow the driver's clock, which another node's may not agree with."""
         self._budget = self._budget.after(elapsed_seconds)
 
-    def status(self) -> ReplayStatus:
+    def report(self) -> StoreStatus:
         exhausted = self._steps_left == 0 and not self.batches_ready()
-        return ReplayStatus(self._steps, self._samples, self.size, self.progress, exhausted)
+        return StoreStatus(self._steps, self._samples, self.size, self.progress, exhausted)
 
     def full_segments(self, saved_rows: Mapping[str, int]) -> list[Segment]:
         """The next from each ring, where enough new rows have come to fill one."""
         return self._segments(saved_rows, full_only=True)
 
     def capture(self, saved_rows: Mapping[str, int]) -> StoreState:
-        return StoreState(self.status(), self.state(), self._segments(saved_rows, full_only=False))
+        return StoreState(self.report(), self.state(), self._segments(saved_rows, full_only=False))
 
     def state(self) -> State:
         return {"steps": self._steps, "samples": self._samples, "progress": self.progress}

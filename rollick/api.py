@@ -2,40 +2,43 @@
 
 import copy
 import os
+import random
 import signal
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
+import numpy as np
+import torch
+from torch import nn
 
-from .cluster import training
-from .cluster.driver import Outcome
+from .agents.base import Agent
+from .agents.registry import restore_config
+from .analysis.policy import TrainedPolicy
+from .cluster import launch
+from .core.config.defaults import is_atari
+from .core.config.loading import settings_from
+from .core.config.settings import Settings
 from .core.errors import RefusedError
-from .core.imports import forget_edited_files
-from .core.lending import NO_IMPORT_PATH, lending, reference_to
-from .core.loading import load_request, restore_config, settings_from, settings_of
-from .core.presets import Settings, is_atari
-from .core.run_folder import RunFolder
-from .core.seeds import restoring_globals
-
-if TYPE_CHECKING:
-    from torch import nn
-
-    from .analysis.agent import Agent
+from .core.storage.run_folder import RunFolder
+from .core.user_code import NO_IMPORT_PATH, forget_edited_files, providing, reference_to
+from .training.driver import Outcome
+from .training.requests import load_request
 
 EnvLike = str | Callable[..., gymnasium.Env[Any, Any]]
 """A target as on the command line, an environment's class, or a function that makes one."""
+AgentLike = str | type[Agent[Any]]
+"""A built-in algorithm's name, a `file.py:Name`, or an agent's class."""
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Run:
-    """It also serves as the path of its folder."""
+    """Describes a run that has ended. It also serves as the path of its folder."""
 
     path: Path
     summary: dict[str, Any]
@@ -53,22 +56,23 @@ def train(
     env: EnvLike | PathLike,
     settings: Mapping[str, Any] | None = None,
     *,
-    algo: str | None = None,
+    algo: AgentLike | None = None,
     seed: int | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     actors: int | None = None,
-    encoder: "Callable[..., nn.Module] | None" = None,
+    encoder: Callable[..., nn.Module] | None = None,
     local: bool = False,
     address: str | None = None,
     out: PathLike | None = None,
 ) -> Run:
     """`settings` are nested or dotted, as in a YAML file. `encoder` is a module, or makes one."""
-    flags = {"algo": algo, "seed": seed, "steps": steps, "minutes": minutes, "actors.count": actors}
-    named, lent = _code(os.fspath(env) if isinstance(env, os.PathLike) else env, encoder)
-    request = load_request(named.pop("env.id"), _settings(settings, flags) | named)
-    with _guest(_registered(request.config.env.id) | lent):
-        return _as_run(training.train(request, Path(out) if out else None, local, address))
+    flags = {"seed": seed, "steps": steps, "minutes": minutes, "actors.count": actors}
+    named, provided = _code(os.fspath(env) if isinstance(env, os.PathLike) else env, encoder, algo)
+    with _in_callers_process(provided):
+        request = load_request(named.pop("env.id"), _settings(settings, flags) | named)
+        with providing(_registered(request.config.env.id)):
+            return _as_run(launch.train(request, Path(out) if out else None, local, address))
 
 
 def resume(
@@ -79,16 +83,19 @@ def resume(
     minutes: float | None = None,
     actors: int | None = None,
     env: EnvLike | None = None,
-    encoder: "Callable[..., nn.Module] | None" = None,
+    encoder: Callable[..., nn.Module] | None = None,
+    algo: AgentLike | None = None,
     local: bool = False,
     address: str | None = None,
 ) -> Run:
-    """`steps` is the run's total. `env` and `encoder` are for code that has no import path."""
+    """`steps` is the run's total. `env`, `encoder` and `algo` are for code without a file."""
     flags = {"steps": steps, "minutes": minutes, "actors.count": actors}
-    named, lent = _code(env, encoder)
-    with _guest(_registered(RunFolder.open(Path(run)).config().env.id) | lent):
+    named, provided = _code(env, encoder, algo)
+    with _in_callers_process(
+        _registered(str(RunFolder.open(Path(run)).settings().get("env.id"))) | provided
+    ):
         overrides = _settings(settings, flags) | named
-        return _as_run(training.resume(Path(run), overrides, local, address))
+        return _as_run(launch.resume(Path(run), overrides, local, address))
 
 
 def load(
@@ -96,15 +103,14 @@ def load(
     *,
     last: bool = False,
     env: EnvLike | None = None,
-    encoder: "Callable[..., nn.Module] | None" = None,
-) -> "Agent":
-    """The run's best policy, or its `last`. `env` and `encoder` are as for `resume`."""
-    from .analysis.agent import Agent
-
-    folder, (named, lent) = RunFolder.open(Path(run)), _code(env, encoder)
-    with _guest(lent):
-        config = restore_config(settings_of(folder.config()) | named)
-        return Agent(folder, "last" if last else "best", config)
+    encoder: Callable[..., nn.Module] | None = None,
+    algo: AgentLike | None = None,
+) -> TrainedPolicy:
+    """Give the run's best policy, or its `last`. The other arguments are as for `resume`."""
+    folder, (named, provided) = RunFolder.open(Path(run)), _code(env, encoder, algo)
+    with _in_callers_process(provided):
+        config = restore_config(folder.settings() | named)
+        return TrainedPolicy(folder, "last" if last else "best", config)
 
 
 def _settings(settings: Mapping[str, Any] | None, flags: Settings) -> Settings:
@@ -112,22 +118,24 @@ def _settings(settings: Mapping[str, Any] | None, flags: Settings) -> Settings:
     return settings_from(settings or {}) | given
 
 
-def _code(env: Any, encoder: Any) -> tuple[Settings, dict[str, Any]]:
+def _code(env: Any, encoder: Any, algo: Any) -> tuple[Settings, dict[str, Any]]:
     """The settings that name the caller's code, and the objects behind those names."""
     if env is not None and not isinstance(env, str) and not callable(env):
         raise RefusedError(
             f"every actor makes its own environments, so pass a class or a function, not {env!r}"
         )
-    named, lent = {}, {}
-    for key, thing in (("env.id", env), ("network.encoder", encoder)):
+    named, provided = {}, {}
+    for key, thing in (("env.id", env), ("network.encoder", encoder), ("algo", algo)):
         if isinstance(thing, str):
             named[key] = thing
         elif thing is not None:
             name = reference_to(thing)
-            named[key] = name = f"{NO_IMPORT_PATH}:encoder" if name in lent else name
+            named[key] = name = (
+                f"{NO_IMPORT_PATH}:{key.rpartition('.')[2]}" if name in provided else name
+            )
             is_module = hasattr(thing, "state_dict") and not isinstance(thing, type)
-            lent[name] = partial(copy.deepcopy, thing) if is_module else thing
-    return named, lent
+            provided[name] = partial(copy.deepcopy, thing) if is_module else thing
+    return named, provided
 
 
 def _registered(env_id: str) -> dict[str, Any]:
@@ -137,17 +145,19 @@ def _registered(env_id: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _guest(lent: Mapping[str, Any]) -> Iterator[None]:
+def _in_callers_process(provided: Mapping[str, Any]) -> Iterator[None]:
     """Leave the caller's random generators, and torch's threads, as they were found."""
     forget_edited_files()
-    torch = sys.modules.get("torch")
-    threads = torch and torch.get_num_threads()
+    threads, torch_state = torch.get_num_threads(), torch.get_rng_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with lending(lent), restoring_globals():
+        with providing(provided):
             yield
     finally:
-        if torch:
-            torch.set_num_threads(threads)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        torch.set_rng_state(torch_state)
+        torch.set_num_threads(threads)
 
 
 def _as_run(outcome: Outcome) -> Run:

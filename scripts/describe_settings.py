@@ -1,9 +1,9 @@
-"""Prints docs/settings.md from the declarations in core/config.py."""
+"""Prints docs/settings.md from the agents' declarations."""
 
 import json
 
-from rollick.core.algorithms import FAMILIES, RLLIB
-from rollick.core.loading import declared_settings
+from rollick.agents.registry import AGENTS
+from rollick.core.config.loading import declared_settings
 
 INTRODUCTION = """\
 # Settings
@@ -19,16 +19,24 @@ replay:
   capacity: 1e6
 ```
 
-The command line goes over the file, the file over the tuned settings for the environment and the
-algorithm (`core/presets.py`), and those over the defaults below. A run's `config.yaml` has the
-values that it used, and is a target itself. A setting that is unknown, impossible, or not read by
-the algorithm is refused before anything starts.
+The command line overrides the file. The file overrides the algorithm's tuned settings (in its file
+in `agents/`), which override the environment's (in `core/config/defaults.py`), which override the
+defaults below. `rollick config TARGET` prints the result, with the settings of
+[your own agent](agents.md#settings) too. A run's `config.yaml` has the values that it used, and is
+a target itself. A setting that is unknown, impossible, or not read by the algorithm is refused
+before anything starts.
 
 | Setting | Default | Meaning | Not read by |
 |---|---|---|---|"""
 
 print(INTRODUCTION)
-for name, field in declared_settings():
+declared = {}
+for agent in AGENTS.values():
+    declared = declared_settings(agent.config_class) | declared
+sections = ["", "env", "network", "actors", "exploration", "replay", "learner", "policy", "table"]
+sections += ["eval", "recovery"]
+for name in sorted(declared, key=lambda name: sections.index(name.rpartition(".")[0])):
+    field = declared[name]
     default = "" if field.is_required() else f"`{json.dumps(field.default)}`"
-    others = [a for a, family in FAMILIES.items() if family is not RLLIB and not family.reads(name)]
+    others = [algo for algo, agent in AGENTS.items() if not agent.reads(name)]
     print(f"| `{name}` | {default} | {field.description} | {', '.join(others)} |")

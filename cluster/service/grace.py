@@ -1,13 +1,13 @@
-"""How a container's entry point hears that it is to end, and how long it then has."""
+"""Lets a container's entry point wait for a stop signal, and sets its grace period."""
 
 import signal
 import threading
 
 GRACE_SECONDS = 60
-"""From SIGTERM until an entry point has ended. The containers allow 70."""
+"""An entry point ends within this long after SIGTERM. The containers allow 70 seconds."""
 
 
-def hear_stop_signals() -> threading.Event:
+def stop_event() -> threading.Event:
     asked = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: asked.set())

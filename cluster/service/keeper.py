@@ -7,46 +7,55 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import RefusedError
-from ...core.run_folder import RunFolder
-from ...core.status import RunStatus, last_status, read_status, write_status
-from ..on_ray.jobs import JobServer
-from ..on_ray.packages import install_seconds
-from .launching import launch, new_job_id, relaunch
+from ...core.storage.run_folder import RunFolder
+from ...core.storage.status import RunStatus, last_status, read_status, write_status
+from ..internals import install_seconds
+from ..jobs import JobServer
+from .job_specs import (
+    JobSpec,
+    discard_orphans,
+    launch,
+    load_job_spec,
+    new_job_id,
+    relaunch,
+    save_job_spec,
+)
 from .ledger import Ledger, LedgerDownError
 from .listing import current
-from .places import run_named, runs_folder
-from .tickets import Ticket, discard_orphans, load_ticket, save_ticket
+from .paths import run_named, runs_folder
 
-MOST_REVIVALS = 5
-_HEALTHY_SECONDS = 300  # of training, after which the count of revivals starts again
+MAX_RESUBMISSIONS = 5
+_HEALTHY_SECONDS = 300  # this much training resets the count of resubmissions
 _STARTING_SECONDS = 120  # a job that a dead head had just taken can stay pending for ever
-_ENDING_SECONDS = 10  # and one that it was running stays running long after its driver has gone
+_ENDING_SECONDS = 10  # a dead head's job can show as running long after its driver has gone
 _MAX_INSTALL_SECONDS = 900  # Ray itself fails a job that has been pending for this long
-_ROUND_SECONDS = 2
+_POLL_SECONDS = 2
 
 _log = logging.getLogger("keeper")
 
 
 class Keeper:
+    """Watches the ledger, and resubmits each run that was cut short, up to a limit."""
+
     def __init__(self, ledger: Ledger, address: str | None, demo: bool) -> None:
         self._ledger, self._address, self._demo = ledger, address, demo
-        self._awaited_since: dict[str, float] = {}  # by job
-        self._trouble = ""
+        self._awaited_since: dict[str, float] = {}  # the keys are job ids
+        self._last_error = ""
 
     def keep(self) -> None:
-        """For ever. Each round that goes well touches a file, for a health check."""
+        """Check the runs for ever. Each successful pass touches a file, for a health check."""
         while True:
             try:
-                self.look_round()
+                self.poll()
                 Path(tempfile.gettempdir(), "rollick-keeper").touch()
-                self._trouble = ""
+                self._last_error = ""
             except (RefusedError, LedgerDownError) as error:
-                if str(error) != self._trouble:
+                if str(error) != self._last_error:
                     _log.warning("Waiting for the cluster: %s", error)
-                self._trouble = str(error)
-            time.sleep(_ROUND_SECONDS)
+                self._last_error = str(error)
+            time.sleep(_POLL_SECONDS)
 
-    def look_round(self) -> None:
+    def poll(self) -> None:
         server = JobServer(self._address)
         if self._demo:
             self._submit_demo(server)
@@ -55,49 +64,52 @@ class Keeper:
         for name, status in current(self._ledger).items():
             if status.was_cut_short:
                 try:
-                    self._tend(server, name)
+                    self._recover(server, name)
                 except (RefusedError, OSError) as error:  # one run must not hold up the others
                     _log.warning("Cannot resubmit %r now: %s", name, error)
 
-    def _tend(self, server: JobServer, name: str) -> None:
-        run, ticket = run_named(name), load_ticket(name)
-        if ticket is None or not read_status(run).was_cut_short:
+    def _recover(self, server: JobServer, name: str) -> None:
+        run, job_spec = run_named(name), load_job_spec(name)
+        if job_spec is None or not read_status(run).was_cut_short:
             return
-        job = server.state(ticket.job_id) if ticket.job_id else None
+        job = server.state(job_spec.job_id) if job_spec.job_id else None
         if job and job.stopped:
             run.stop_path.touch()
-        elif job is None or job.ended or self._is_overdue(ticket):
-            self._revive(server, run, ticket, job.message if job else "")
-        self._ledger.note(name, read_status(run))
+        elif job is None or job.ended or self._is_overdue(job_spec):
+            self._resubmit(server, run, job_spec, job.message if job else "")
+        self._ledger.set_status(name, read_status(run))
 
-    def _is_overdue(self, ticket: Ticket) -> bool:
-        """If its job does start after all, the run's lock lets only one of the two write."""
-        since = self._awaited_since.setdefault(str(ticket.job_id), time.monotonic())
-        starting = _STARTING_SECONDS + min(
-            install_seconds(ticket.runtime_env), _MAX_INSTALL_SECONDS
-        )
-        return time.monotonic() - since > (_ENDING_SECONDS if ticket.begun else starting)
+    def _is_overdue(self, job_spec: JobSpec) -> bool:
+        """Say whether to give up on a job. If it starts after all, the run's lock is the guard."""
+        since = self._awaited_since.setdefault(str(job_spec.job_id), time.monotonic())
+        installing = min(install_seconds(job_spec.runtime_env), _MAX_INSTALL_SECONDS)
+        limit = _ENDING_SECONDS if job_spec.begun else _STARTING_SECONDS + installing
+        return time.monotonic() - since > limit
 
-    def _revive(self, server: JobServer, run: RunFolder, ticket: Ticket, last_words: str) -> None:
+    def _resubmit(self, server: JobServer, run: RunFolder, job_spec: JobSpec, message: str) -> None:
         with run.locked():
             status = last_status(run)
-            if load_ticket(ticket.name) != ticket:  # someone else was quicker
+            if load_job_spec(job_spec.name) != job_spec:  # someone else was quicker
                 return
-            healthy = status.training_seconds - ticket.revived_at >= _HEALTHY_SECONDS
-            count = 1 if healthy else ticket.revivals + 1
-            if count > MOST_REVIVALS:
-                self._give_up(run, status, last_words)
+            healthy = status.training_seconds - job_spec.resubmitted_at >= _HEALTHY_SECONDS
+            count = 1 if healthy else job_spec.resubmissions + 1
+            if count > MAX_RESUBMISSIONS:
+                self._give_up(run, status, message)
                 return
             job_id, seconds = new_job_id("resume"), status.training_seconds
-            ticket = replace(ticket, job_id=job_id, begun=False, revivals=count, revived_at=seconds)
-            save_ticket(ticket)
-        relaunch(server, job_id, ticket, revival=True)
-        _log.info("Resubmitted %r as %s (%d of %d).", ticket.name, job_id, count, MOST_REVIVALS)
+            job_spec = replace(
+                job_spec, job_id=job_id, begun=False, resubmissions=count, resubmitted_at=seconds
+            )
+            save_job_spec(job_spec)
+        relaunch(server, job_id, job_spec, resubmission=True)
+        _log.info(
+            "Resubmitted %r as %s (%d of %d).", job_spec.name, job_id, count, MAX_RESUBMISSIONS
+        )
 
-    def _give_up(self, run: RunFolder, status: RunStatus, last_words: str) -> None:
-        ending = last_words.strip().rpartition("\n")[2] or status.detail
-        detail = f"given up after {MOST_REVIVALS} resubmissions: {ending}"
-        write_status(run, replace(status, state="failed", detail=detail, hopeless=True))
+    def _give_up(self, run: RunFolder, status: RunStatus, message: str) -> None:
+        ending = message.strip().rpartition("\n")[2] or status.detail
+        detail = f"given up after {MAX_RESUBMISSIONS} resubmissions: {ending}"
+        write_status(run, status.changed(state="failed", detail=detail, not_retryable=True))
         _log.error("%s was %s", run.path, detail)
 
     def _submit_demo(self, server: JobServer) -> None:
@@ -108,5 +120,5 @@ class Keeper:
             self._demo = False
         elif (job := server.state(job_id)) is None:
             launch(server, job_id, ["train", "cartpole", "--out", "demo"], {})
-        elif job.ended and job.exit_code != 2:  # not refused, but cut short before it had a folder
+        elif job.ended and job.exit_code != 2:  # it was cut short before it had a folder
             server.delete_ended(job_id, _ENDING_SECONDS)

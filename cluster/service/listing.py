@@ -1,15 +1,14 @@
-"""The runs in a folder or on the cluster, and how each is doing."""
+"""Lists the runs in a folder or on the cluster, with the status of each."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...core.run_folder import RunFolder, runs_below
 from ...core.scores import format_score
-from ...core.status import RunStatus, read_status
+from ...core.storage.run_folder import RunFolder, runs_below
+from ...core.storage.status import RunStatus, read_status
 from .ledger import Ledger, LedgerDownError, open_ledger
-from .places import run_named, runs_folder
+from .paths import run_named, runs_folder
 
 Row = dict[str, Any]
 
@@ -30,8 +29,8 @@ def as_table(rows: list[Row]) -> str:
     for row in rows:
         score = "-" if row["score"] is None else format_score(row["score"])
         name = row["name"] if row["name"].isprintable() else ascii(row["name"])
-        figures = [f"{row['env_steps']:,}", score, f"{row['steps_per_second']:,.0f}"]
-        lines.append([name, row["state"], row["env"], *figures, row["detail"]])
+        numbers = [f"{row['env_steps']:,}", score, f"{row['steps_per_second']:,.0f}"]
+        lines.append([name, row["state"], row["env"], *numbers, row["detail"]])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>><", widths, strict=True))
     return "\n".join(layout.format(*line).rstrip() for line in lines) if rows else "No runs yet."
@@ -43,7 +42,7 @@ def scan(folder: Path) -> dict[str, RunStatus]:
 
 
 def current(ledger: Ledger) -> dict[str, RunStatus]:
-    """Rebuilds the ledger if it is due, and asks the folder of any run whose lease has lapsed."""
+    """Give each run's status. Rebuild a stale ledger, and reread any run whose lease lapsed."""
     entries, fresh = ledger.entries(), ledger.is_fresh
     if fresh:
         lapsed = (name for name, entry in entries.items() if entry.status.is_live)
@@ -55,7 +54,7 @@ def current(ledger: Ledger) -> dict[str, RunStatus]:
             del entries[name]
     for name, status in found.items():
         if name not in entries or not (entries[name].leased or entries[name].status == status):
-            ledger.note(name, status)
+            ledger.set_status(name, status)
     if not fresh:
         ledger.mark_fresh()
     return {name: entry.status for name, entry in entries.items()} | found
@@ -64,7 +63,6 @@ def current(ledger: Ledger) -> dict[str, RunStatus]:
 def _rows(folder: Path, statuses: dict[str, RunStatus]) -> list[Row]:
     rows = []
     for name, status in sorted(statuses.items()):
-        figures = asdict(status)
-        del figures["hopeless"]
-        rows.append({"name": name, "path": str(folder / name), **figures})
+        shown = status.model_dump(exclude={"not_retryable"})
+        rows.append({"name": name, "path": str(folder / name), **shown})
     return rows

@@ -1,4 +1,4 @@
-"""The entry point of a container that runs `ray start`."""
+"""Implements the entry point of a container that runs `ray start`."""
 
 import json
 import os
@@ -9,28 +9,28 @@ from pathlib import Path
 
 import psutil
 
-from ..hardware import available_memory, usable_cores
-from .grace import GRACE_SECONDS, hear_stop_signals
-from .places import rays_folder
+from ...training.hardware import available_memory, usable_cores
+from .grace import GRACE_SECONDS, stop_event
+from .paths import rays_folder
 from .redis_proxy import start_redis_proxy
 from .secrets import redis_password
 
 _SAVING_SECONDS = 50
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
-_FEWEST_CORES, _LEAST_BYTES = 2, 2**30
+_MIN_CORES, _MIN_BYTES = 2, 2**30
 _OBJECT_STORE_BYTES = 2**30
 
 
 def run_node(command: Sequence[str], share: float | None) -> int:
-    """On SIGTERM, the runs whose drivers are here save first. Only then does Ray hear of it.
+    """Run Ray. On SIGTERM, let the runs whose drivers are here save, and then pass it to Ray.
 
     Ray then drains the node, and the runs whose learners are here save and move.
     """
-    asked = hear_stop_signals()
+    asked = stop_event()
     ray = _start(command, share)
     vital: set[psutil.Process] = set()
-    while not asked.wait(_LOOK_SECONDS):
+    while not asked.wait(_POLL_SECONDS):
         if ray.poll() is not None:
             return 1
         with suppress(psutil.NoSuchProcess):
@@ -51,11 +51,11 @@ def run_node(command: Sequence[str], share: float | None) -> int:
 
 
 def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
-    """`share` is of the machine's cores and memory, for workers that run side by side."""
+    """Start Ray. `share` limits its cores and memory, for workers that share a machine."""
     environment = os.environ.copy()
     if share is not None:
-        cores = max(_FEWEST_CORES, int(usable_cores() * share))
-        memory = max(_LEAST_BYTES, int(available_memory() * share) - _OBJECT_STORE_BYTES)
+        cores = max(_MIN_CORES, int(usable_cores() * share))
+        memory = max(_MIN_BYTES, int(available_memory() * share) - _OBJECT_STORE_BYTES)
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores, "memory": memory})
     if (address := environment.get("RAY_REDIS_ADDRESS")) and redis_password():
         environment["RAY_REDIS_ADDRESS"] = start_redis_proxy(address)

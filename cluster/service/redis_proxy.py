@@ -82,7 +82,7 @@ class _Proxy:
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Closing the writer ends the copy in the other direction too."""
+    """Copy until the reader ends. Closing the writer then ends the other direction too."""
     with closing(writer), suppress(OSError):
         while data := await reader.read(2**16):
             writer.write(data)
@@ -90,7 +90,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 def _enable_keepalive(writer: asyncio.StreamWriter) -> None:
-    """Ray's own TCP keepalive reaches only the proxy, so it would miss a Redis that vanished."""
+    """Detect a Redis that vanished. Ray's own TCP keepalive reaches only the proxy."""
     connection = writer.get_extra_info("socket")
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if sys.platform == "linux":
@@ -100,7 +100,7 @@ def _enable_keepalive(writer: asyncio.StreamWriter) -> None:
 
 
 def _is_from_a_descendant(client: asyncio.StreamWriter) -> bool:
-    """Outside a container, other users share the loopback."""
+    """Say whether a descendant connected. Outside a container, other users share the loopback."""
     ends = (client.get_extra_info("peername"), client.get_extra_info("sockname"))
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):

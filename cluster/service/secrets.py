@@ -1,4 +1,4 @@
-"""The Ray token and the Redis password: files in the folder that `ROLLICK_SECRETS` names."""
+"""Keeps the Ray token and the Redis password in the folder that `ROLLICK_SECRETS` names."""
 
 import os
 import re
@@ -6,14 +6,14 @@ import secrets
 import sys
 from pathlib import Path
 
-from ...core.files import replacing
+from ...core.storage.files import replacing
 
 _EXPOSED_PASSWORD = re.compile("[0-9a-f]{64}")
-"""The form of the passwords that Rollick 0.3 made, and put on Ray's command lines."""
+"""Matches the passwords that Rollick 0.3 made, and put on Ray's command lines."""
 
 
 def create_secrets() -> None:
-    """Make those that are missing, and replace a password that other users may have seen."""
+    """Make any missing secret, and replace a password that other users may have seen."""
     token, password = _folder() / "token", _folder() / "redis-password"
     if not token.exists():
         _write(token, secrets.token_hex(32))

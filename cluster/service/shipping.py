@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.errors import RefusedError
-from ...core.imports import file_of, import_root
+from ...core.user_code import file_of, import_root
 
-MOST_BYTES = 100 * 2**20
-_NEVER = ("runs", "__pycache__", "node_modules")
-_SIGNS_OF_OTHER_THINGS = ("run.json", "pyvenv.cfg", "conda-meta", "events.out.tfevents.")
+MAX_BYTES = 100 * 2**20
+_SKIPPED_NAMES = ("runs", "__pycache__", "node_modules")
+_SKIPPED_FOLDER_MARKERS = ("run.json", "pyvenv.cfg", "conda-meta", "events.out.tfevents.")
 
 
 def source_of(reference: str) -> Path | None:
-    """The file behind a reference to code. None for an id, or a module that is installed."""
+    """Give the file behind a reference to code, or None for an id or an installed module."""
     if path := file_of(reference):
         return path.resolve()
     package = reference.rpartition(":")[0].partition(".")[0]
@@ -29,7 +29,7 @@ def source_of(reference: str) -> Path | None:
 
 
 def project_of(sources: Sequence[Path]) -> Path:
-    """The folder to send: the current one if the code is in it, and else the code's own."""
+    """Choose the folder to send: the current one if the code is in it, or else the code's own."""
     here = Path.cwd().resolve()
     if all(source.is_relative_to(here) for source in sources) and here not in _too_wide():
         return here
@@ -37,15 +37,15 @@ def project_of(sources: Sequence[Path]) -> Path:
 
 
 def copy_project(project: Path, to: Path, excluded: Sequence[str]) -> tuple[int, int]:
-    """Gives the number of files, and their bytes."""
+    """Copy the project's files, and give their number and their size in bytes."""
     sizes: dict[Path, int] = {}
     total = 0
     for path in _wanted_files(project, excluded):
         sizes[path] = path.stat().st_size
-        if (total := total + sizes[path]) > MOST_BYTES:
+        if (total := total + sizes[path]) > MAX_BYTES:
             largest = max(sizes, key=sizes.__getitem__)
             raise RefusedError(
-                f"{project} holds more than the {MOST_BYTES // 2**20} MiB that a job may take, "
+                f"{project} holds more than the {MAX_BYTES // 2**20} MiB that a job may take, "
                 f"such as {largest.relative_to(project)}. Leave files out with --exclude"
             )
     for path in sizes:
@@ -55,15 +55,15 @@ def copy_project(project: Path, to: Path, excluded: Sequence[str]) -> tuple[int,
 
 
 def _wanted_files(project: Path, excluded: Sequence[str]) -> Iterator[Path]:
-    """No hidden file, since those often hold secrets. No run, and no Python environment."""
+    """List the files, without runs, Python environments or hidden files, which may be secrets."""
 
     def wanted(path: Path) -> bool:
-        unwanted = path.name.startswith(".") or path.name in _NEVER
+        unwanted = path.name.startswith(".") or path.name in _SKIPPED_NAMES
         return not unwanted and not any(map(path.relative_to(project).match, excluded))
 
     for parent, folders, files in os.walk(project):
         folder, names = Path(parent), (*folders, *files)
-        if folder != project and any(name.startswith(_SIGNS_OF_OTHER_THINGS) for name in names):
+        if folder != project and any(name.startswith(_SKIPPED_FOLDER_MARKERS) for name in names):
             folders.clear()
             continue
         folders[:] = [name for name in folders if wanted(folder / name)]

@@ -14,33 +14,34 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from ...core.config.loading import is_settings_file, parse_overrides
+from ...core.config.references import references, with_files_moved
 from ...core.errors import RefusedError
-from ...core.imports import import_root
-from ...core.loading import Request, is_settings_file, load_request, parse_overrides
-from ...core.references import references, with_files_moved
-from ..messages import RUN_FOLDER
-from ..preparing import prepared
+from ...core.user_code import import_root
+from ...training.messages import RUN_FOLDER
+from ...training.requests import Request, load_request, prepared
 from .shipping import copy_project, project_of, source_of
 
 if TYPE_CHECKING:
-    from ..on_ray.jobs import JobServer
+    from ..jobs import JobServer
 
 _POLL_SECONDS = 0.5
-_OURS = "_rollick"  # in the job's folder: the settings file, and wheels
+_OURS = "_rollick"  # this subfolder of the job's holds the settings file and any wheels
 
 
 @dataclass(frozen=True)
-class Shipment:
+class Submission:
+    """Holds the arguments of `rollick train` and the runtime environment for one job."""
+
     words: list[str]
-    """Of `rollick train`, as the job will run it."""
     runtime_env: dict[str, Any]
 
 
 @contextmanager
 def packed(
     target: str, overrides: list[str], packages: Sequence[str], excluded: Sequence[str]
-) -> Iterator[Shipment]:
-    """Checks the run as far as this machine can, then gathers its files in a temporary folder."""
+) -> Iterator[Submission]:
+    """Check the run as far as this machine can, then gather its files in a temporary folder."""
     request = load_request(target, parse_overrides(overrides))
     _check(request)
     with tempfile.TemporaryDirectory() as staging:
@@ -63,7 +64,7 @@ def packed(
             runtime_env["pip"] = [_requirement(package, folder) for package in packages]
         if any(folder.iterdir()):
             runtime_env["working_dir"] = staging
-        yield Shipment([target, *overrides], runtime_env)
+        yield Submission([target, *overrides], runtime_env)
 
 
 def read_requirements(path: Path) -> list[str]:
@@ -75,7 +76,7 @@ def read_requirements(path: Path) -> list[str]:
 
 
 def follow(server: "JobServer", job_id: str, to_the_end: bool) -> int:
-    """Prints the job's log until its run has a folder, or to its end. Gives the exit code."""
+    """Print the job's log until its run has a folder, or to its end, and give the exit code."""
     print(f"Submitted job {job_id}", flush=True)
     shown = 0
     while True:

@@ -8,10 +8,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 import rollick as api
-from rollick.analysis.export import export
-from rollick.analysis.portable import Portable
-from rollick.analysis.scoring import score_run
-from rollick.core.run_folder import RunFolder
+from rollick.analysis.export import ExportedPolicy, export
+from rollick.analysis.policy import score_run
+from rollick.core.storage.run_folder import RunFolder
 from rollick.envs.leaves import leaves
 
 from helpers import ROOT, SUPPORT
@@ -120,8 +119,8 @@ def test_an_atari_model_states_its_preprocessing(tmp_path):
 def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):
     run, to = RunFolder(shutil.copytree(SUPPORT / "format-1", tmp_path / "run")), tmp_path / "m.pt2"
     export(run, "best", to)
-    sound, forward = to.read_bytes(), Portable.forward
-    monkeypatch.setattr(Portable, "forward", lambda self, obs: forward(self, -obs))
+    sound, forward = to.read_bytes(), ExportedPolicy.forward
+    monkeypatch.setattr(ExportedPolicy, "forward", lambda self, obs: forward(self, -obs))
     with pytest.raises(api.RefusedError, match="does not agree"):
         export(run, "best", to)
     assert to.read_bytes() == sound

@@ -7,9 +7,9 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollick.cli.main import main
-from rollick.cluster.training import train
-from rollick.core.config import EnvConfig
-from rollick.envs.filmed import FilmedAtari
+from rollick.cluster.launch import train
+from rollick.core.config.settings import EnvConfig
+from rollick.envs.atari import RenderedAtari
 from rollick.envs.render_process import as_rgb
 
 from helpers import request_for
@@ -55,8 +55,8 @@ def test_tensorboard_gets_a_clip_and_the_map(run):
 def test_a_few_pixels_of_floats_make_a_coloured_film_that_is_large_enough_to_see(tmp_path):
     request = request_for("untidy_envs:Drawn", "steps=100", "eval.clips=0", "eval.least_steps=0")
     run = train(request, tmp_path / "run", local=True).path
-    assert main(["play", str(run), "--to", str(tmp_path / "film.gif")]) == 0
-    with Image.open(tmp_path / "film.gif") as gif:
+    assert main(["play", str(run), "--to", str(tmp_path / "play.gif")]) == 0
+    with Image.open(tmp_path / "play.gif") as gif:
         assert gif.size == (240, 260)
         assert sorted(gif.convert("RGB").getpixel((120, 140))) == pytest.approx([0, 0, 204], abs=8)
 
@@ -82,16 +82,16 @@ def test_an_environment_that_fails_to_render_still_trains(tmp_path, capsys):
     assert "rendering raised OSError('no display')" in capsys.readouterr().out
 
 
-def test_the_colour_picture_is_of_the_game_that_the_agent_plays():
+def test_the_colour_image_is_of_the_game_that_the_agent_plays():
     sticky = EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.25})
-    env, rng = FilmedAtari(sticky), np.random.default_rng(0)
+    env, rng = RenderedAtari(sticky), np.random.default_rng(0)
     env.reset(np.array([5]))
     shown, seen = [], []
     while not (step := env.step(rng.integers(4, size=1))).ended[0]:
-        grey = Image.fromarray(env.picture()).convert("L").resize((84, 84), Image.Resampling.BOX)
+        grey = Image.fromarray(env.image()).convert("L").resize((84, 84), Image.Resampling.BOX)
         shown.append(np.asarray(grey))
         seen.append(step.reached["screen"][0, -1])
     env.close()
     moving = [(screens - np.mean(screens, 0)).ravel() for screens in (shown, seen)]
     assert np.corrcoef(moving)[0, 1] > 0.9
-    assert env.picture().shape == (210, 160, 3)
+    assert env.image().shape == (210, 160, 3)

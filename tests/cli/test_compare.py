@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from rollick.cli.main import main
+from rollick.cluster.launch import train
 from rollick.cluster.sweeps import plan_sweep
-from rollick.cluster.training import train
 
 from helpers import request_for
 

@@ -4,9 +4,10 @@ import sys
 import gymnasium
 import pytest
 
-from rollick.cluster.preparing import prepared
+from rollick.cluster.sweeps import plan_sweep
 from rollick.core.errors import RefusedError
 from rollick.envs.atari import canonical_id
+from rollick.training.requests import prepared
 
 from helpers import request_for
 
@@ -22,7 +23,7 @@ def test_the_printed_config_is_a_target_that_gives_the_same_config(rollick, tmp_
         "env.wrappers=[RecordEpisodeStatistics]",
     )
     text = rollick("config", *words, "--minutes", 2).ends_with(0).out
-    assert "  # Transitions held.\n  capacity: " in text
+    assert "  # The replay holds this many transitions.\n  capacity: " in text
     (tmp_path / "start.yaml").write_text(text)
     assert fitted(str(tmp_path / "start.yaml")) == fitted(*words, "minutes=2")
 
@@ -31,7 +32,8 @@ def test_defaults_follow_the_environment_and_the_budget_and_yield_to_the_user():
     pytest.importorskip("Box2D")
     lander = fitted("lunarlander")
     assert (lander.eval.solved_score, lander.env.action_masks) == (200, None)
-    assert fitted("Taxi-v3").env.action_masks
+    (taxi,) = (name for name in gymnasium.registry if name.startswith("Taxi"))
+    assert fitted(taxi).env.action_masks
     assert fitted("lunarlander", "eval.solved_score=null").eval.solved_score is None
     assert fitted("lunarlander", "steps=500").replay.warmup_steps == 50
     long = "env.wrappers=[{TimeLimit: {max_episode_steps: 50000}}]"
@@ -60,7 +62,7 @@ def test_a_missing_box2d_names_the_extra(rollick, tmp_path):
         (["cartpole", "env.wrappers=[TimeLimt]"], "did you mean 'TimeLimit'"),
         (["cartpole", "network.encoder=torch.nn:Nothing"], "no class or function"),
         (["breakout", "network.convolutions=[[8,8,8],[8,6,1]]"], "6 is wider than the 5 pixels"),
-        (["cartpole", "network.convolutions=[[8,3,1]]"], "no picture"),
+        (["cartpole", "network.convolutions=[[8,3,1]]"], "no image"),
         (["cartpole", "env.screen_size=42"], "is for Atari"),
         (["breakout", "env.wrappers=[ClipReward]"], "its own protocol"),
         (["missing.py:Env"], "no such file"),
@@ -79,7 +81,7 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "torch", "ray", "pydantic", "gymnasium"} & set(imported)
 
 
-def test_a_missing_rllib_names_the_extra(monkeypatch):
+def test_a_missing_rllib_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "tree", None)
     with pytest.raises(RefusedError, match=r'pip install "\.\[rllib\]"'):
-        fitted("cartpole", "algo=rllib-ppo")
+        plan_sweep("cartpole", {}, ["rllib-ppo"], range(1), {}, tmp_path)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from rollick.cluster.training import train
+from rollick.cluster.launch import train
 
 from helpers import request_for, scalars_of, summary_of
 
@@ -63,7 +63,7 @@ def test_a_time_budget_ends_the_run_and_the_output_says_what_to_do_next(rollick,
 @pytest.mark.parametrize(
     ("slowed", "part", "setting"),
     [
-        ("rollick.learner.dqn.DQN.update", "learner", "replay.samples_per_step"),
+        ("rollick.agents.dqn.DQNTrainer.update", "learner", "replay.samples_per_step"),
         ("rollick.envs.gym_batch.GymBatch.step", "actors", "--actors"),
     ],
 )
@@ -121,7 +121,7 @@ def test_a_used_folder_is_never_overwritten(rollick, tmp_path):
         (["train", "breakout", "replay.capacity=1e10"], "GiB is available"),
         (["train", "cartpole", "--actors", "5000"], "CPUs"),
         (["train", "cartpole", "--out", "ray.py/run"], "cannot create ray.py/run"),
-        (["train", "breakout", "--algo", "q-learning"], "pictures have too many states"),
+        (["train", "breakout", "--algo", "q-learning"], "images have too many states"),
         (["train", "Acrobot-v1", "--algo", "q-learning"], "needs table.bins"),
         (["compare", "cartpole", "--algos", "apex,dqm"], "did you mean 'dqn'"),
         (["compare", "cartpole", "--sweep", "gamma=0.9"], "needs a list of values"),

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from rollick.cluster.on_ray.addresses import find_head, find_job_server
-from rollick.cluster.on_ray.internals import using_token
-from rollick.cluster.on_ray.jobs import JobServer
+from rollick.cluster.addresses import find_head, find_job_server
+from rollick.cluster.internals import using_token
+from rollick.cluster.jobs import JobServer
 from rollick.core.errors import RefusedError
 
 NONSENSE = ["banana", "127.0.0.1", ":6379", "127.0.0.1:port", "127.0.0.1:99999", "127.0.0.1:0"]
@@ -102,7 +102,7 @@ def test_a_web_server_is_not_taken_for_a_job_server(token, body):
 
 
 def test_a_job_server_that_never_answers_is_given_up(token, monkeypatch):
-    monkeypatch.setattr("rollick.cluster.on_ray.jobs.CONTACT_SECONDS", 0.2)
+    monkeypatch.setattr("rollick.cluster.jobs.CONTACT_SECONDS", 0.2)
     silent = socket.create_server(("127.0.0.1", 0))
     with silent, pytest.raises(RefusedError, match=r"timeout=0\.2"):
         JobServer(f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -16,9 +16,9 @@ from packaging.version import Version
 from ray._raylet import GcsClient
 from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 
-from rollick.cluster.on_ray import internals
-from rollick.cluster.on_ray.addresses import find_head
-from rollick.cluster.on_ray.session import private_ray
+from rollick.cluster import internals
+from rollick.cluster.addresses import find_head
+from rollick.cluster.session import private_ray
 
 from helpers import ROOT, wait_until
 
@@ -84,7 +84,7 @@ def test_only_one_module_uses_rays_private_names():
     folders = [path for path in (ROOT / "rollick").iterdir() if path.is_symlink()]
     paths = [*(ROOT / "rollick").glob("*.py"), *(p for f in folders for p in f.rglob("*.py"))]
     uses = {path.resolve(): set(private_uses(path.read_text())) for path in paths}
-    assert uses.pop((ROOT / "cluster/on_ray/internals.py").resolve())
+    assert uses.pop((ROOT / "cluster/internals.py").resolve())
     assert {path: names for path, names in uses.items() if names} == {}
 
 
@@ -100,7 +100,6 @@ def test_the_upper_bound_on_ray_allows_only_the_tested_minor_version():
 
 
 def test_the_private_calls_work_on_a_running_ray():
-
     before = set(psutil.Process().children())
     with private_ray(cores=1):
         context = ray.get_runtime_context()

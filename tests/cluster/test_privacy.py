@@ -52,7 +52,7 @@ def test_a_plain_run_keeps_to_itself(rollick, tmp_path):
     in_host = ("unshare", "--net", "bash", "-c", HOST, "bash", sys.executable, "-c", main)
     environment = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "1"}
     run = rollick("train", "cartpole", "eval.solved_score=null", program=in_host, env=environment)
-    run.wait_for_output("steps/s")
+    run.wait_for_steps()
 
     addresses = list(listening_addresses(run.process.pid))
     assert len(addresses) > 5

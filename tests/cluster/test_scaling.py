@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rollick.cluster.on_ray.freight import packed, unpacked
-from rollick.cluster.on_ray.session import ray_session
+from rollick.cluster.replay_actor import Compressed
+from rollick.cluster.session import ray_session
 from rollick.envs.factory import make_envs
 
 from helpers import ROOT, Player, config_for
@@ -16,10 +16,9 @@ from helpers import ROOT, Player, config_for
 def test_a_chunk_that_crosses_nodes_is_small_and_arrives_whole():
     with closing(make_envs(config_for("breakout").env, 2)) as envs:
         chunk = Player(envs, 2).chunk(128)
-    freight = packed(chunk)
-    assert len(freight.data) < len(pickle.dumps(chunk)) / 10
-    np.testing.assert_equal(vars(unpacked(freight)), vars(chunk))
-    assert unpacked(chunk) is chunk
+    compressed = Compressed.of(chunk)
+    assert len(compressed.data) < len(pickle.dumps(chunk)) / 10
+    np.testing.assert_equal(vars(compressed.opened()), vars(chunk))
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def test_a_callers_children_variables_and_handler_are_left_alone(rollick, tmp_pa
 def test_a_child_of_the_caller_gets_no_token_and_outlives_the_session(rollick, tmp_path):
     source = """
         import subprocess, ray
-        from rollick.cluster.on_ray.session import ray_session
+        from rollick.cluster.session import ray_session
         with ray_session(None):
             assert ray.get(ray.remote(lambda: 3).remote()) == 3
             child = subprocess.Popen(["sh", "-c", "read line; exit 7"], stdin=subprocess.PIPE)
@@ -98,7 +98,7 @@ def test_a_killed_caller_takes_ray_with_it_and_nothing_else(rollick, tmp_path, f
     """One child is a fork, which inherits every pipe. Both are started while Ray starts."""
     source = f"""
         import os, subprocess, time, ray
-        from rollick.cluster.on_ray.session import ray_session
+        from rollick.cluster.session import ray_session
         ray._private.utils.detect_fate_sharing_support = lambda: {fate_sharing}
         init, children = ray.init, []
 
@@ -128,7 +128,7 @@ def test_a_killed_caller_takes_ray_with_it_and_nothing_else(rollick, tmp_path, f
 def test_a_private_ray_wants_its_token_though_the_caller_turned_tokens_off(rollick, tmp_path):
     source = """
         import os, ray
-        from rollick.cluster.on_ray.session import ray_session
+        from rollick.cluster.session import ray_session
         for _ in range(2):
             with ray_session(None):
                 print(ray.get(ray.remote(lambda: os.environ["RAY_AUTH_MODE"]).remote()))

@@ -26,3 +26,10 @@ def test_a_time_budget_spreads_what_remains_from_the_commands_start():
 def test_another_node_takes_the_time_spent_from_the_driver_and_not_from_its_own_clock():
     an_hour_ahead = Budget(None, 10, clock.now() - 3600)
     assert an_hour_ahead.after(300).progress(0) == pytest.approx(0.5, abs=0.05)
+
+
+def test_schedules_follow_steps_if_given_and_else_the_clock(monkeypatch):
+    monkeypatch.setattr("rollick.core.clock.now", lambda: 1030.0)
+    assert Budget(steps=1000, minutes=2, started=1000).progress(100) == 0.1
+    assert Budget(steps=None, minutes=2, started=1000).progress(100) == 0.25
+    assert Budget(steps=None, minutes=0.1, started=1000).progress(100) == 1

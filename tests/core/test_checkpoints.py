@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from rollick.core.budget import Budget
-from rollick.core.checkpoints import CheckpointStore
 from rollick.core.errors import NotFiniteError, RefusedError
-from rollick.replay.service import Replay
+from rollick.core.storage.checkpoints import CheckpointStore
+from rollick.replay.prioritized import ReplaySpec
 
 from helpers import NUMBER_SPEC, config_for, numbered_chunk
 
@@ -12,7 +12,7 @@ CONFIG = config_for("cartpole", "replay.capacity=1000", "replay.warmup_steps=1e3
 
 
 def new_replay():
-    return Replay(CONFIG, NUMBER_SPEC, Budget(10**6, None, 0))
+    return ReplaySpec(CONFIG, NUMBER_SPEC).build(Budget(10**6, None, 0))
 
 
 def save(folder, checkpoints, steps=200):
@@ -35,9 +35,8 @@ def load(folder):
         replay.load(segment)
     replay.restore(checkpoint.state)
     sample = replay.buffer.sample(1, 2000)
-    assert (
-        sample.ids.tolist() == sample.reward.tolist() == sample.observation["state"][:, 0].tolist()
-    )
+    rewards, starts = sample.transitions.reward, sample.transitions.observation["state"][:, 0]
+    assert sample.ids.tolist() == rewards.tolist() == starts.tolist()
     return set(sample.ids), " ".join(checkpoint.notices)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from rollick.core.code_digest import code_digest
-from rollick.core.imports import forget_edited_files, load
+from rollick.core.user_code import forget_edited_files, load
 
 from untidy_envs import Signal
 

@@ -1,9 +1,9 @@
 import pytest
 
-from rollick.core.algorithms import FAMILIES
+from rollick.agents.registry import AGENTS
+from rollick.core.config.loading import declared_settings
+from rollick.core.config.presets import PRESETS
 from rollick.core.errors import RefusedError
-from rollick.core.loading import declared_settings, restore_config, settings_of
-from rollick.core.presets import PRESETS
 
 from helpers import ROOT, config_for, request_for
 
@@ -81,37 +81,6 @@ def test_environment_arguments_keep_their_case_and_shape():
     assert config.env.kwargs == {"Map": {"Size": 3}, "limit": None}
 
 
-def test_a_setting_that_the_algorithm_would_ignore_is_refused():
-    with pytest.raises(RefusedError, match=r"reinforce does not use replay\.capacity"):
-        config_for("cartpole", "algo=reinforce", "replay.capacity=1e4")
-
-
-@pytest.mark.parametrize("algo", FAMILIES)
-def test_the_settings_that_an_algorithm_reads_restore_its_config(algo):
-    config = config_for("breakout", f"algo={algo.upper()}", "gamma=0.9")
-    assert restore_config(settings_of(config)) == config
-
-
-def test_dqn_is_the_2015_method_and_dueling_changes_one_thing():
-    plain, dueling = (
-        settings_of(config_for("breakout", f"algo={a}")) for a in ("dqn", "dueling-dqn")
-    )
-    assert {key for key in plain if plain[key] != dueling[key]} == {"algo", "network.dueling"}
-    keys = ("replay.alpha", "n_step", "learner.double", "learner.batch_size", "network.hidden")
-    assert [plain[key] for key in keys] == [0, 1, False, 32, [512]]
-    assert plain["learner.batch_size"] / plain["replay.samples_per_step"] == 4
-    assert plain["replay.warmup_steps"] <= 20_000
-
-
-def test_q_learnings_gridworld_settings():
-    config = config_for("gridworld-stochastic", "algo=q-learning")
-    assert (config.gamma, config.learner.learning_rate, config.exploration.start) == (
-        0.8,
-        0.2,
-        0.99,
-    )
-
-
 def test_minutes_alone_lift_the_default_steps():
     assert config_for("breakout", "minutes=5").steps is None
     assert config_for("breakout", "minutes=5", "steps=10").steps == 10
@@ -126,18 +95,10 @@ def test_a_presets_values_do_not_count_as_chosen(preset):
     assert request_for(preset, "gamma=0.5").chosen == {"gamma"}
 
 
-def test_every_setting_is_described_where_it_is_declared_and_in_the_manual():
+@pytest.mark.parametrize("algo", AGENTS)
+def test_every_setting_is_described_where_it_is_declared_and_in_the_manual(algo):
     manual = (ROOT / "docs/settings.md").read_text()
-    for name, field in declared_settings():
+    for name, field in declared_settings(AGENTS[algo].config_class).items():
         assert field.description
         assert f"| `{name}` |" in manual
         assert field.description in manual
-
-
-@pytest.mark.parametrize(
-    "word", ["algo=dqn", "env.screen_size=84", "network.encoder=mine.py:Mine", "env.id=mine.py:Env"]
-)
-def test_only_the_atari_presets_own_network_gets_the_small_screen(word):
-    config = config_for("breakout", word)
-    assert (config.env.screen_size, config.network.convolutions) == (84, None)
-    assert config_for("breakout").env.screen_size == 42

@@ -5,11 +5,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rollick.core.config import EnvConfig
+from rollick.core.config.settings import EnvConfig
 from rollick.core.errors import RefusedError
 from rollick.envs.atari import open_games
 from rollick.envs.factory import make_envs
-from rollick.envs.probing import probe
+from rollick.envs.probe import probe
 
 BREAKOUT = EnvConfig(id="ALE/Breakout-v5")
 
@@ -19,7 +19,7 @@ def random_game(config):
     with closing(make_envs(config, 1)) as envs:
         first, steps = envs.reset(np.array([3])), []
         while not steps or not steps[-1].ended[0]:
-            steps.append(envs.step(rng.integers(envs.spec.actions, size=1)))
+            steps.append(envs.step(rng.integers(envs.spec.action_count, size=1)))
     return first, steps
 
 
@@ -30,7 +30,7 @@ def test_a_hundred_steps_of_a_v5_id_are_four_hundred_frames():
         for _ in range(100):
             envs.step(np.zeros(1, int))
         assert envs.frames_played[0] - before == 400
-        assert envs.spec.actions == 4
+        assert envs.spec.action_count == 4
 
 
 def test_a_game_runs_through_all_its_lives_and_shows_its_true_last_screen():

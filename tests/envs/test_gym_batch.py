@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rollick.core.config import EnvConfig
+from rollick.core.config.settings import EnvConfig
 from rollick.core.errors import NotFiniteError, RefusedError
 from rollick.envs.factory import make_envs
-from rollick.envs.probing import probe
+from rollick.envs.probe import probe
 
 
 def test_spaces_that_do_not_start_at_zero():

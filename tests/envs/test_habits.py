@@ -9,29 +9,29 @@ import pytest
 from helpers import summary_of, write_project
 
 slow = pytest.mark.slow
-WIRINGS = pytest.mark.parametrize(
-    "wiring", [("--local",), pytest.param((), marks=slow)], ids=["local", "ray"]
+BACKENDS = pytest.mark.parametrize(
+    "backend", [("--local",), pytest.param((), marks=slow)], ids=["local", "ray"]
 )
 
 
-@WIRINGS
+@BACKENDS
 @pytest.mark.parametrize(
     "ending", ["finish", *(pytest.param(e, marks=slow) for e in ("error", "Ctrl-C"))]
 )
-def test_each_environment_is_closed_once_and_leaves_no_child(rollick, tmp_path, wiring, ending):
+def test_each_environment_is_closed_once_and_leaves_no_child(rollick, tmp_path, backend, ending):
     words = [
         f"env.kwargs.folder={tmp_path}",
         "actors.envs=2",
         "eval.episodes=2",
         "eval.least_steps=0",
     ]
-    words += ["eval.final_episodes=2", "recovery.restarts=0", "--out", "run", *wiring]
+    words += ["eval.final_episodes=2", "recovery.restarts=0", "--out", "run", *backend]
     words += {"finish": ["steps=300"], "error": ["env.kwargs.raise_at=99"]}.get(
         ending, ["steps=1e9"]
     )
     run = rollick("train", "wild_envs:Parent", *words)
     if ending == "Ctrl-C":
-        run.wait_for_output("steps/s")
+        run.wait_for_steps()
         os.killpg(run.process.pid, signal.SIGINT)
     run.ends_with({"finish": 0, "error": 1, "Ctrl-C": 130}[ending])
     records = list(tmp_path.glob("*.env"))
@@ -41,9 +41,9 @@ def test_each_environment_is_closed_once_and_leaves_no_child(rollick, tmp_path, 
 
 
 @slow
-@WIRINGS
+@BACKENDS
 def test_a_chatty_environment_leaves_the_output_readable_and_the_logs_small(
-    rollick, tmp_path, tmp_path_factory, wiring
+    rollick, tmp_path, tmp_path_factory, backend
 ):
     logs = tmp_path_factory.mktemp("r")
     words = (
@@ -51,7 +51,7 @@ def test_a_chatty_environment_leaves_the_output_readable_and_the_logs_small(
         "replay.samples_per_step=1",
         "eval.solved_score=null",
     )
-    command = ("train", "cartpole", *words, "--steps", 50_000, "--out", "run", *wiring)
+    command = ("train", "cartpole", *words, "--steps", 50_000, "--out", "run", *backend)
     run = rollick(*command, env={"RAY_TMPDIR": str(logs)}).ends_with(0)
     assert 1000 <= run.out.count("#") <= 8192
     assert "\nReached the step budget" in run.out

@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 import rollick as api
 from rollick.analysis.export import export
-from rollick.core.config import EnvConfig
-from rollick.core.run_folder import RunFolder
-from rollick.envs.gym_view import GymView
-from rollick.envs.making import make_env
-from rollick.envs.probing import probe
+from rollick.cluster.baselines import GymView
+from rollick.core.config.settings import EnvConfig
+from rollick.core.storage.run_folder import RunFolder
+from rollick.envs.construction import make_env
+from rollick.envs.probe import probe
 from rollick.envs.spaces import SpaceAdapter
 
 import untidy_envs as untidy

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rollick.core.config import EnvConfig
+from rollick.actors.episodes import EnvPool
+from rollick.core.config.settings import EnvConfig
 from rollick.envs.factory import make_envs
-from rollick.envs.pool import EnvPool
 
 
 @pytest.mark.parametrize(("name", "threads"), [("CartPole-v1", 1), ("ALE/Breakout-v5", 2)])

@@ -62,8 +62,8 @@ def test_an_environment_that_fails_at_every_reset_gets_bounded_restarts(rollick,
 @pytest.mark.parametrize(
     ("part", "patch"),
     [
-        ("the replay", "rollick.replay.service:Replay.take"),
-        ("the learner", "rollick.learner.dqn:DQN.update"),
+        ("the replay", "rollick.replay.prioritized:Replay.sample"),
+        ("the learner", "rollick.agents.dqn:DQNTrainer.update"),
     ],
 )
 def test_a_replay_or_a_learner_that_raises_ends_the_run_with_its_error(rollick, part, patch):
@@ -74,14 +74,14 @@ def test_a_replay_or_a_learner_that_raises_ends_the_run_with_its_error(rollick, 
 
 
 @pytest.mark.parametrize(
-    "wiring", [pytest.param((), marks=slow), ("--local",)], ids=["ray", "local"]
+    "backend", [pytest.param((), marks=slow), ("--local",)], ids=["ray", "local"]
 )
 @pytest.mark.parametrize("source", ["environment", "learner"])
-def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path, source, wiring):
+def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path, source, backend):
     rate = "learner.learning_rate=" + ("1e30" if source == "learner" else "1e-3")
-    run = rollick(*fickle(tmp_path, rate, NO_EVALUATION), *wiring)
+    run = rollick(*fickle(tmp_path, rate, NO_EVALUATION), *backend)
     if source == "environment":
-        run.wait_for_output("steps/s")
+        run.wait_for_steps()
         (tmp_path / "nan").touch()
     named = (
         "the learner's loss is NaN" if source == "learner" else "Fickle-v0 returned an observation"
@@ -89,7 +89,7 @@ def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path
     assert named in run.ends_with(1).err
     assert "Restarting" not in run.out
     if checkpoint := checkpoint_of(tmp_path / "run"):
-        arrays = [*checkpoint.state["learner"]["algorithm"]["online"].values()]
+        arrays = [*checkpoint.state["learner"]["trainer"]["online"].values()]
         arrays += [array for segment in checkpoint.segments() for array in segment.rows.values()]
         assert all(np.isfinite(array).all() for array in arrays)
         assert source == "environment" or checkpoint.state["learner"]["samples"] == 0
@@ -109,7 +109,7 @@ def test_a_nan_stops_the_run_names_its_source_and_is_not_saved(rollick, tmp_path
 )
 def test_a_signal_saves_the_last_step(rollick, tmp_path, send, number):
     run = rollick(*CARTPOLE)
-    run.wait_for_output("steps/s")
+    run.wait_for_steps()
     if send:
         send(run.process.pid, number)
     else:
@@ -127,8 +127,8 @@ def test_a_signal_saves_the_last_step(rollick, tmp_path, send, number):
 @slow
 def test_a_second_ctrl_c_does_not_wait_for_a_frozen_learner(rollick):
     run = rollick(*CARTPOLE, "recovery.stall_seconds=1e6")
-    run.wait_for_output("steps/s")
-    run.hosts("Learner")[0].suspend()
+    run.wait_for_steps()
+    run.actors("Learner")[0].suspend()
     os.killpg(run.process.pid, signal.SIGINT)
     run.wait_for_output("Saving")
     os.killpg(run.process.pid, signal.SIGINT)

@@ -1,5 +1,6 @@
 """Everyday mishaps cost nothing, and end in one clear line at worst."""
 
+import json
 import os
 import shutil
 import signal
@@ -9,13 +10,15 @@ import sys
 import pytest
 
 import rollick as api
+from rollick.agents.registry import restore_config
 from rollick.cli.main import main
-from rollick.cluster.presence import Presence
-from rollick.cluster.service.places import Job
-from rollick.cluster.service.tickets import load_ticket
-from rollick.cluster.signals import StopRequest
-from rollick.core.loading import parse_overrides
-from rollick.core.run_folder import RunFolder
+from rollick.cluster.addresses import JOB_VARIABLE
+from rollick.cluster.service.hooks import ServiceHooks
+from rollick.cluster.service.job_specs import load_job_spec
+from rollick.core.config.loading import parse_overrides, settings_of
+from rollick.core.storage.run_folder import RunFolder
+from rollick.training.signals import StopRequest
+from rollick.training.status_reporter import StatusReporter
 
 from helpers import SUPPORT, config_for, saved_steps, summary_of, with_fault
 
@@ -61,7 +64,7 @@ def test_a_run_never_writes_into_its_successor(rollick, tmp_path, mishap, backen
 
 def test_a_kill_before_there_is_a_run_leaves_a_folder_to_train_into(rollick, tmp_path):
     words = (*SIGNAL, "--steps", 100, "--local")
-    dying = with_fault("rollick.core.run_folder:RunFolder.write_json", "die")
+    dying = with_fault("rollick.core.storage.run_folder:RunFolder.write_json", "die")
     rollick(*words, env=dying).ends_with(-signal.SIGKILL)
     assert "Train into it again" in rollick("resume", "run").ends_with(2).err
     rollick(*words).ends_with(0)
@@ -82,7 +85,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
     assert (ended.returncode, ended.stderr) == (141, b"")
 
 
-@pytest.mark.parametrize("words", [("export", "model.pt2"), ("play", "film.gif")], ids=" ".join)
+@pytest.mark.parametrize("words", [("export", "model.pt2"), ("play", "play.gif")], ids=" ".join)
 def test_an_unwritable_folder_is_named(tmp_path, capsys, words):
     api.train(
         "gridworld", {"eval.clips": 0}, algo="q-learning", steps=200, local=True, out=tmp_path
@@ -118,23 +121,24 @@ def test_rendering_never_harms_training(rollick, tmp_path, fault, reason, backen
     assert reason in notice
     summary = summary_of(tmp_path / "run")
     assert (summary["score"]["mean_return"], summary["restarts"]) == (5, 0)
-    played = rollick("play", "run", "--to", "film.gif") if fault == "abort" else None
+    played = rollick("play", "run", "--to", "play.gif") if fault == "abort" else None
     assert played is None or reason in played.ends_with(2).err
 
 
-def job_for(tmp_path, monkeypatch, local, insisted):
+def job_for(tmp_path, monkeypatch, local, overrides):
     monkeypatch.setenv("ROLLICK_RUNS", str(tmp_path))
-    config = config_for("cartpole")
-    presence = Presence(RunFolder.create(tmp_path / "run", config), config, StopRequest())
-    presence.close()
-    presence.file_ticket(Job("job", {}, False), local, insisted)
-    return presence
+    job = {"metadata": {"job_submission_id": "job"}, "runtime_env": {}}
+    monkeypatch.setenv(JOB_VARIABLE, json.dumps(job))
+    config, hooks = config_for("cartpole"), ServiceHooks()
+    hooks.on_start(run := RunFolder.create(tmp_path / "run", settings_of(config)), local, overrides)
+    (reporter := StatusReporter(run, config, StopRequest(), hooks, "running")).close()
+    return reporter
 
 
 def test_the_settings_that_a_job_resumes_with_come_back_as_they_were(tmp_path, monkeypatch):
-    insisted = {"actors.count": None, "replay.capacity": 5000, "learner.device": "auto"}
-    job_for(tmp_path, monkeypatch, False, insisted)
-    assert parse_overrides(load_ticket("run").words) == insisted
+    overrides = {"actors.count": None, "replay.capacity": 5000, "learner.device": "auto"}
+    job_for(tmp_path, monkeypatch, False, overrides)
+    assert parse_overrides(load_job_spec("run").words) == overrides
 
 
 @pytest.mark.parametrize(
@@ -143,16 +147,17 @@ def test_the_settings_that_a_job_resumes_with_come_back_as_they_were(tmp_path, m
 def test_a_local_job_is_resubmitted_only_for_the_machines_fault(
     tmp_path, monkeypatch, error, again
 ):
-    presence = job_for(tmp_path, monkeypatch, True, {})
-    presence.record_ending(error, {})
-    assert presence.status.was_cut_short == again
+    reporter = job_for(tmp_path, monkeypatch, True, {})
+    reporter.record_ending(error, {}, local=True)
+    assert reporter.status.was_cut_short == again
 
 
 def test_arguments_that_json_would_change_survive_in_a_run(tmp_path):
     config = config_for(
         "Thing-v0", "env.kwargs={top: .inf, costs: {1: 2}, day: 2020-01-02, x: null}"
     )
-    assert RunFolder.create(tmp_path, config).config().env.kwargs == config.env.kwargs
+    run = RunFolder.create(tmp_path, settings_of(config))
+    assert restore_config(run.settings()).env.kwargs == config.env.kwargs
 
 
 ALIASES = "".join(f"  a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))

@@ -54,7 +54,7 @@ def test_each_part_is_replaced(rollick, tmp_path, algo, number):
     run.wait_for(lambda: saved_steps(folder) > 3000)
     for kind, name in NAMES.items():
         before = saved_steps(folder)
-        run.hosts(kind)[0].send_signal(number)
+        run.actors(kind)[0].send_signal(number)
         run.wait_for_output(f"Restarting {name}")
         wait_for_more_of_everything(run, folder)
     summary = stop(run, folder)
@@ -73,7 +73,7 @@ def test_each_part_is_replaced(rollick, tmp_path, algo, number):
 def test_a_hung_actor_is_named_and_replaced_and_so_is_one_that_raises(rollick, tmp_path):
     words = (f"env.kwargs.folder={tmp_path}", "recovery.stall_seconds=5", "eval.period_steps=1e9")
     run = rollick("train", "toy_envs:Fickle-v0", *words, *LONG)
-    run.wait_for_output("steps/s")
+    run.wait_for_steps()
     for fault, notice in (
         ("hang-once", "an environment's reset took more than 5 s"),
         ("raise-once", "the simulator caught fire"),
@@ -99,13 +99,13 @@ def test_an_actor_that_is_only_slow_is_left_alone(rollick, tmp_path):
 
 @slow
 def test_with_a_slow_learner_memory_and_the_actors_lead_level_off(rollick, tmp_path):
-    folder, slowed = tmp_path / "run", with_fault("rollick.learner.dqn:DQN.update", 0.2)
+    folder, slowed = tmp_path / "run", with_fault("rollick.agents.dqn:DQNTrainer.update", 0.2)
     small = ("replay.capacity=1000", "replay.samples_per_step=1", "learner.prefetch_samples=128")
     run = rollick(*CARTPOLE, "--actors", 3, *small, env=slowed)
 
     def memory_after(steps):
         run.wait_for(lambda: saved_steps(folder) > steps)
-        processes = [host for kind in NAMES for host in run.hosts(kind)]
+        processes = [host for kind in NAMES for host in run.actors(kind)]
         return sum(process.memory_info().rss for process in processes)
 
     early, late = memory_after(8000), memory_after(25_000)

@@ -1,23 +1,25 @@
 """These need a GPU, and no Ray. benchmarks/gpu.py compares the update with the CPU's."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 
-from rollick.actors.inference import Inference
-from rollick.cluster.training import resume, train
-from rollick.core.graphs import graphed
-from rollick.core.networks import Network
-from rollick.core.types import EnvSpec, Field, Sample
-from rollick.learner.device import Download, to_device
-from rollick.learner.dqn import DQN
+from rollick.agents.dqn import Apex
+from rollick.cluster.launch import resume, train
+from rollick.core.specs import EnvSpec, Field, discrete
+from rollick.core.types import Transitions
+from rollick.learner.pipeline import Download, to_device
+from rollick.models.cuda_graphs import graphed
+from rollick.models.inference import Inference
 
 from helpers import config_for, request_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
-SPEC = EnvSpec({"screen": Field((42, 42), "uint8", stack=4)}, actions=4)
+SPEC = EnvSpec({"screen": Field((42, 42), "uint8", stack=4)}, discrete(4))
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
 
 
 def screens(count):
@@ -37,19 +39,19 @@ def test_a_graph_follows_its_inputs_and_does_not_overwrite_earlier_results():
 
 
 def test_inference_agrees_with_the_cpu_at_any_size_and_after_new_weights():
-    config = config_for("breakout", "network.precision=fp32").network
-    cpu, gpu = (Inference(SPEC, config, device) for device in (CPU, CUDA))
+    agent = Apex(config_for("breakout", "network.precision=fp32"), SPEC)
+    cpu, gpu = (Inference(agent.network(device)) for device in (CPU, CUDA))
     for count in (3, 5, 16, 9, 300, 1):
-        weights = Network(SPEC, config, CPU).weights()
+        weights = agent.network().weights()
         cpu.load(weights)
         gpu.load(weights)
         np.testing.assert_allclose(gpu(screens(count)), cpu(screens(count)), atol=2e-3)
 
 
 def test_nothing_from_the_upload_to_the_download_waits_for_the_gpu():
-    dqn, ones = DQN(config_for("breakout"), SPEC, CUDA), np.ones(1024, np.float32)
+    dqn, ones = Apex(config_for("breakout"), SPEC).trainer(CUDA), np.ones(1024, np.float32)
     action = np.zeros(1024, int)
-    sample = Sample(action, screens(1024), action, ones, ones, screens(1024), ones, 0.0)
+    sample = Transitions(screens(1024), action, ones, ones, screens(1024), ones, {})
 
     def learn():
         updates = [dqn.update(batch, 1e-4) for batch in dqn.prepare(to_device(sample, CUDA))]
@@ -70,7 +72,7 @@ def test_nothing_from_the_upload_to_the_download_waits_for_the_gpu():
         ("cartpole",),
         ("cartpole", "algo=actor-critic"),
         ("cartpole", "algo=reinforce"),
-        ("Taxi-v3",),
+        (TAXI,),
         ("breakout", "actors.envs=8", "replay.warmup_steps=1000", "eval.max_episode_steps=50"),
     ],
     ids=" ".join,

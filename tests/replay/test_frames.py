@@ -1,16 +1,16 @@
 """Every sampled stack is what the actor saw."""
 
 from contextlib import closing
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 from rollick.core.budget import Budget
 from rollick.envs.factory import make_envs
-from rollick.envs.probing import probe
+from rollick.envs.probe import probe
 from rollick.replay.buffer import PrioritizedBuffer
-from rollick.replay.service import Replay
-from rollick.replay.sizing import replay_bytes
+from rollick.replay.prioritized import ReplaySpec
 
 from helpers import Player, config_for, copy_buffer
 from toy_envs import Stamped
@@ -23,10 +23,13 @@ def stamped_buffer(frames, capacity=50):
 def check_every_stack(buffer):
     sample = buffer.sample(1, 2 * buffer.size)
     assert len(set(sample.ids)) == buffer.size
-    for row, reward in enumerate(sample.reward):
-        *who, time = sample.observation["screen"][row, -1]
+    for row, reward in enumerate(sample.transitions.reward):
+        *who, time = sample.transitions.observation["screen"][row, -1]
         window = {1: 1, 1.5: 2, 1.75: 3}[reward]
-        for shown, at in ((sample.observation, time), (sample.next_observation, time + window)):
+        for shown, at in (
+            (sample.transitions.observation, time),
+            (sample.transitions.next_observation, time + window),
+        ):
             assert shown["screen"][row].tolist() == Stamped.stack(*map(int, who), at).tolist()
             assert shown["clock"][row] == at
 
@@ -60,7 +63,7 @@ def test_a_restored_buffer_draws_the_same_sample():
     buffer.add(Player(Stamped(1, np.random.default_rng(0)), 2).chunk(rounds=40))
     buffer.sample(1, 7)
     copy_buffer(buffer, restored)
-    np.testing.assert_equal(vars(restored.sample(2, 9)), vars(buffer.sample(2, 9)))
+    np.testing.assert_equal(asdict(restored.sample(2, 9)), asdict(buffer.sample(2, 9)))
 
 
 @pytest.mark.parametrize(("frames", "capacity"), [(30, 50), (200, 20), (300, 90)])
@@ -86,8 +89,8 @@ def test_with_the_real_emulator():
     sample = buffer.sample(1, 800)
     assert sample.ids.tolist() == list(range(800))
     for found, seen in (
-        (sample.observation, acted_on),
-        (sample.next_observation, [step.reached for step in player.steps]),
+        (sample.transitions.observation, acted_on),
+        (sample.transitions.next_observation, [step.reached for step in player.steps]),
     ):
         assert np.array_equal(found["screen"], np.concatenate([view["screen"] for view in seen]))
 
@@ -95,6 +98,6 @@ def test_with_the_real_emulator():
 @pytest.mark.parametrize("capacity", [50_000, 300_000])
 def test_an_atari_transition_takes_under_seven_and_a_half_kilobytes(capacity):
     config = config_for("breakout", "algo=dqn", f"replay.capacity={capacity}", "actors.count=2")
-    spec = probe(config.env)
-    allocated = Replay(config, spec, Budget(1, None, 0)).buffer.nbytes
-    assert 84 * 84 * capacity < allocated <= replay_bytes(config, spec) <= 7500 * capacity
+    spec = ReplaySpec(config, probe(config.env))
+    allocated = spec.build(Budget(1, None, 0)).buffer.nbytes
+    assert 84 * 84 * capacity < allocated <= spec.nbytes <= 7500 * capacity

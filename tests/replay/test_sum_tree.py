@@ -23,7 +23,7 @@ def test_no_drift_after_many_updates_of_very_different_sizes():
     rng, tree = np.random.default_rng(0), SumTree(1000)
     for _ in range(2000):
         tree.set(rng.integers(600, size=32), 10 ** rng.uniform(-6, 6, 32))
-        assert (tree.weights[tree.find(np.array([0.0, 1.0]))] > 0).all()
+        assert (tree.values[tree.find(np.array([0.0, 1.0]))] > 0).all()
     tree.set(np.arange(600), 1e-6)
     assert tree.total == pytest.approx(600e-6, rel=1e-12)
     assert tree.find(np.array([0.0, 1.0])).tolist() == [0, 599]

@@ -6,8 +6,9 @@ import zipfile
 
 import pytest
 
-from rollick.cluster.on_ray.packages import install_seconds
-from rollick.core.run_folder import RunFolder
+from rollick.agents.registry import restore_config
+from rollick.cluster.internals import install_seconds
+from rollick.core.storage.run_folder import RunFolder
 
 from helpers import config_for, saved_steps, status_of, summary_of, wait_until, write_project
 from plain_cluster import BIN, plain_cluster
@@ -41,7 +42,7 @@ def test_a_job_gets_the_users_code_and_exact_arguments_and_no_old_runs(cluster, 
 
     run = cluster.runs / name
     assert f"Run folder: {run}\n" in job.out
-    assert RunFolder(run).config() == local
+    assert restore_config(RunFolder(run).settings()) == local
     assert summary_of(run)["env_steps"] == 1500
     (package,) = cluster.runs.glob(".jobs/*/*.zip")
     sent = {path for path in zipfile.ZipFile(package).namelist() if "output-" not in path}
@@ -115,7 +116,7 @@ def test_ray_runs_pip_for_a_job_and_again_for_its_resumption(cluster, client, tm
 def test_rays_private_calls_put_a_package_on_the_cluster_and_fetch_it(cluster, rollick, tmp_path):
     (tmp_path / "code.zip").write_bytes(b"the code")
     source = (
-        "from rollick.cluster.on_ray import internals, jobs\n"
+        "from rollick.cluster import internals, jobs\n"
         "server, uri = jobs.JobServer(None), 'gcs://_ray_pkg_0123456789abcdef.zip'\n"
         "server.upload(uri, 'code.zip')\n"
         "server.upload(uri, 'not read, since the package is there')\n"
@@ -131,7 +132,7 @@ def test_rays_private_calls_put_a_package_on_the_cluster_and_fetch_it(cluster, r
 def test_leaving_a_cluster_spares_the_callers_children(cluster, rollick):
     source = (
         "import subprocess\n"
-        "from rollick.cluster.on_ray.session import ray_session\n"
+        "from rollick.cluster.session import ray_session\n"
         f"with ray_session('{cluster.address}'):\n"
         "    child = subprocess.Popen(['sh', '-c', 'read line; exit 7'], stdin=subprocess.PIPE)\n"
         f"with ray_session('{cluster.address}'):\n"

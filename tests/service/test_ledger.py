@@ -6,7 +6,7 @@ import shutil
 import pytest
 import redis
 
-from rollick.cluster.service.keeper import MOST_REVIVALS
+from rollick.cluster.service.keeper import MAX_RESUBMISSIONS
 from rollick.cluster.service.ledger import open_ledger
 from rollick.cluster.service.listing import cluster_rows
 
@@ -76,13 +76,15 @@ def test_the_keeper_gives_up_in_the_end_and_leaves_alone_what_it_should(url, rol
         not_a_number = ("toy_envs:Endless-v0", "env.kwargs.nan_at=3", "--local", "--out", "nan")
         rollick("submit", *not_a_number, "--follow", env=cluster.client).ends_with(1)
 
-        dying = with_fault("rollick.cluster.supervisor:Supervisor.start", "die")
+        dying = with_fault("rollick.training.supervisor:Supervisor.start", "die")
         options = ("--no-wait", "--runtime-env-json", json.dumps({"env_vars": dying}))
         ray_job("submit", *options, "--", "rollick", *ENDLESS, "--out", "doomed")
         wait_until(lambda: status_of(runs / "doomed").get("state") == "failed", 240)
 
     assert (
-        keeper.err.count("Resubmitted") == keeper.err.count("Resubmitted 'doomed'") == MOST_REVIVALS
+        keeper.err.count("Resubmitted")
+        == keeper.err.count("Resubmitted 'doomed'")
+        == MAX_RESUBMISSIONS
     )
     assert states() == {"a": "stopped", "nan": "failed", "doomed": "failed"}
     assert saved_steps(runs / "a") == summary_of(runs / "a")["env_steps"]

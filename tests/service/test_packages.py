@@ -6,10 +6,10 @@ from unittest.mock import Mock
 import pytest
 import ray
 
-from rollick.cluster.on_ray.packages import install_seconds
-from rollick.cluster.on_ray.seat import Seat
+from rollick.cluster.internals import install_seconds
+from rollick.cluster.managed_actor import ManagedActor
 from rollick.cluster.service import keeper
-from rollick.cluster.service.tickets import Ticket
+from rollick.cluster.service.job_specs import JobSpec
 
 from helpers import config_for
 
@@ -37,18 +37,21 @@ def test_the_keeper_waits_for_a_job_that_is_installing(monkeypatch, runtime_env,
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(keeper, "time", clock)
     waiting = keeper.Keeper(ledger=None, address=None, demo=False)
-    ticket = Ticket("run", "job", runtime_env, begun=False)
-    assert not waiting._is_overdue(ticket)
+    spec = JobSpec("run", "job", runtime_env, begun=False)
+    assert not waiting._is_overdue(spec)
     clock.monotonic = lambda: seconds
-    assert waiting._is_overdue(ticket) == overdue
+    assert waiting._is_overdue(spec) == overdue
 
 
-class NewActor(Seat):
-    def _fill(self):
-        self._spawn(object)
-        self.first_call = self.send("connect")
+class NewActor(ManagedActor):
+    def _start(self):
+        self.first_call = self._spawn(object).connect.remote()
+        self._expect(self.first_call)
 
-    def _feed(self):
+    def _keep_busy(self, actor):
+        pass
+
+    def _send_call(self, function):
         pass
 
 
@@ -60,9 +63,9 @@ def start_actor(monkeypatch):
         for name in ("remote", "get", "kill"):
             monkeypatch.setattr(ray, name, Mock())
         monkeypatch.setattr(ray, "get_runtime_context", lambda: Mock(runtime_env=runtime_env))
-        seat = NewActor("an actor", Mock(config=config_for("cartpole")), {}, Mock())
-        seat.tend(set(), 0, 0)
-        return seat
+        managed = NewActor("an actor", Mock(plan=Mock(config=config_for("cartpole"))), {})
+        managed.tend(set(), 0, 0)
+        return managed
 
     return start
 
@@ -74,16 +77,16 @@ def start_actor(monkeypatch):
 def test_a_new_actor_is_not_replaced_while_its_node_installs(
     start_actor, runtime_env, seconds, replaced
 ):
-    seat = start_actor(runtime_env)
-    seat.tend(set(), seconds, 0)
-    assert (seat.host is None) == replaced
+    managed = start_actor(runtime_env)
+    managed.tend(set(), seconds, 0)
+    assert (managed.actor is None) == replaced
 
 
 def test_once_its_process_answers_an_actor_has_the_usual_time(start_actor):
-    seat = start_actor(PIP)
-    seat.tend(set(), 500, 0)
-    seat.tend({seat.first_call}, 0, 0)
-    seat.tend(set(), 50, 0)
-    assert seat.host is not None
-    seat.tend(set(), 20, 0)
-    assert seat.host is None
+    managed = start_actor(PIP)
+    managed.tend(set(), 500, 0)
+    managed.tend({managed.first_call}, 0, 0)
+    managed.tend(set(), 50, 0)
+    assert managed.actor is not None
+    managed.tend(set(), 20, 0)
+    assert managed.actor is None

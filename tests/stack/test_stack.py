@@ -97,7 +97,7 @@ def listed(client):
 
 
 def worker_with(stack, kind):
-    return next(worker for worker in stack["worker"] if worker.hosts(kind))
+    return next(worker for worker in stack["worker"] if worker.actors(kind))
 
 
 def test_the_demo_learns_in_tensorboard(stack):
@@ -174,7 +174,7 @@ def test_actors_use_a_worker_that_joins_and_carry_on_when_it_is_lost(stack, clie
     run = under_way("elastic", "--actors", 4, steps=10**9)
     stack.up(worker=3)
     newcomer = stack["worker"][2]
-    wait_until(lambda: len(newcomer.hosts("Rollout")) == 2)
+    wait_until(lambda: len(newcomer.actors("Rollout")) == 2)
     newcomer.kill(for_good=True)
     home = worker_with(stack, "Learner")
     next(worker for worker in stack["worker"] if worker is not home).kill(for_good=True)

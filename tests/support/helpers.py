@@ -2,28 +2,36 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rollick.actors.packing import NStepPacker
-from rollick.actors.shaping import Shaping
-from rollick.core.checkpoints import CheckpointStore
-from rollick.core.loading import load_request, parse_overrides
-from rollick.core.state_files import read_state, write_state
-from rollick.core.types import Chunk, EnvSpec, Field
+from rollick.actors.adders import NStepAdder
+from rollick.cluster.launch import local_backend, resume, train
+from rollick.core.config.loading import parse_overrides
+from rollick.core.specs import EnvSpec, Field, discrete
+from rollick.core.storage.array_files import read_state, write_state
+from rollick.core.storage.checkpoints import CheckpointStore
+from rollick.core.storage.run_folder import RunFolder
+from rollick.core.types import Chunk
+from rollick.training.coordinator import Coordinator
+from rollick.training.requests import load_request
+from rollick.training.resuming import resumption
+from rollick.training.supervisor import Supervisor
 
 SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parent.parent
-NUMBER_SPEC = EnvSpec({"state": Field((1,), "float32")}, actions=2)
+NUMBER_SPEC = EnvSpec({"state": Field((1,), "float32")}, discrete(2))
 
 
 def request_for(target, *overrides):
@@ -39,40 +47,66 @@ def numbered_chunk(first, priorities, source=0):
     count = len(priorities)
     numbers = np.arange(first, first + count)
     frames = np.column_stack([numbers, numbers + 0.5]).reshape(-1, 1).astype(np.float32)
-    return Chunk(
-        source=source,
-        frames={"state": frames},
-        first_frame=2 * first,
-        keep_from=2 * (first + count),
-        observation=2 * numbers[:, None],
-        next_observation=2 * numbers[:, None] + 1,
-        action=np.zeros(count, int),
-        reward=numbers.astype(float),
-        discount=np.ones(count),
-        priority=np.array(priorities, float),
-        version=0,
-    )
+    columns = {
+        "observation": 2 * numbers[:, None],
+        "next_observation": 2 * numbers[:, None] + 1,
+        "action": np.zeros(count, int),
+        "reward": numbers.astype(float),
+        "discount": np.ones(count),
+    }
+    priority = np.array(priorities, float)
+    return Chunk(source, 0, columns, priority, {"state": frames}, 2 * first, 2 * (first + count))
 
 
 class Player:
-    """Drives a batch of environments through a packer, with no policy."""
+    """Drives a batch of environments through an adder, with no policy."""
 
-    def __init__(self, envs, count, source=0, n_step=3, gamma=0.5, **options):
+    def __init__(self, envs, count, source=0, n_step=3, gamma=0.5, *overrides):
         self.envs, self.count = envs, count
-        shaping = Shaping(n_step, gamma, **options)
-        self.packer = NStepPacker(envs.spec, source, shaping, lambda _: self.bootstrap)
+        config = config_for("CartPole-v1", f"n_step={n_step}", f"gamma={gamma}", *overrides)
+        self.adder = NStepAdder(source, config, envs.spec, self._td_errors)
         self.rng = np.random.default_rng(source)
         self.first = envs.reset(np.arange(count) + 100 * source)
-        self.packer.begin(self.first)
+        self.adder.begin(self.first)
         self.steps = []
 
     def chunk(self, rounds, value=0.0, bootstrap=0.0):
         for _ in range(rounds):
-            actions = self.rng.integers(self.envs.spec.actions, size=self.count)
+            actions = self.rng.integers(self.envs.spec.action_count, size=self.count)
             self.steps.append(self.envs.step(actions))
-            self.packer.add(actions, np.full(self.count, value), self.steps[-1])
+            self.adder.add(actions, {"value": np.full(self.count, value)}, self.steps[-1])
         self.bootstrap = bootstrap
-        return self.packer.pack(version=0)
+        return self.adder.flush(version=0)
+
+    def _td_errors(self, columns, _):
+        return np.abs(columns["reward"] + columns["discount"] * self.bootstrap - columns["value"])
+
+
+def train_locally(request, path, stop_at=None):
+    """Gives the summary. With `stop_at`, the run is interrupted at that step."""
+    usual = Supervisor._reason_to_stop
+
+    def reason(supervisor):
+        is_there = stop_at and supervisor._reporter.status.env_steps >= stop_at
+        return "interrupted" if is_there else usual(supervisor)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Supervisor, "_reason_to_stop", reason)
+        return train(request, path, local=True).summary
+
+
+def resume_locally(path, *words):
+    return resume(path, parse_overrides(words), local=True).summary
+
+
+@contextmanager
+def reopened(path, *words):
+    """Gives the coordinator of a run's parts, as they are when it is resumed."""
+    overrides = parse_overrides(words)
+    request, spec, checkpoint = resumption(RunFolder(path), checkpoint_of(path), overrides, 0)
+    with local_backend(request, spec, 0) as backend:
+        (parts := Coordinator(backend)).start(checkpoint)
+        yield parts
 
 
 def through_a_file(state):
@@ -149,12 +183,15 @@ class Command:
     def wait_for_output(self, text):
         self.wait_for(lambda: text in self.out)
 
-    def hosts(self, kind):
+    def wait_for_steps(self):
+        self.wait_for(lambda: re.search(r"[1-9][\d,]* steps \|", self.out))
+
+    def actors(self, kind):
         """The processes of the Ray actors `Rollout`, `Evaluator`, `Learner` or `Replay`."""
         found = []
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
-                if "".join(process.cmdline()).startswith(f"ray::{kind}Host"):
+                if "".join(process.cmdline()).startswith(f"ray::{kind}Actor"):
                     found.append(process)
         return found
 

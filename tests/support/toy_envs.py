@@ -7,7 +7,9 @@ from time import sleep
 import gymnasium
 import numpy as np
 
-from rollick.core.types import EnvSpec, EnvStep, Field
+from rollick.core.protocols import Policy
+from rollick.core.specs import EnvSpec, Field, discrete
+from rollick.core.types import EnvStep
 
 
 class Scripted(gymnasium.Env):
@@ -115,7 +117,9 @@ gymnasium.register("Endless-v0", Endless)
 class Stamped:
     """A batch whose frames are [actor, environment, episode, time], stacked as Atari's are."""
 
-    spec = EnvSpec({"screen": Field((4,), "uint8", stack=4), "clock": Field((), "int64")}, 2)
+    spec = EnvSpec(
+        {"screen": Field((4,), "uint8", stack=4), "clock": Field((), "int64")}, discrete(2)
+    )
 
     def __init__(self, actor, rng, longest=12):
         self.actor, self.rng, self.longest = actor, rng, longest
@@ -148,7 +152,7 @@ class Stamped:
 class ThreeLives:
     """One game: each of three lives takes two steps, and pays 7 in the first."""
 
-    spec = EnvSpec({"state": Field((1,), "float32")}, 2)
+    spec = EnvSpec({"state": Field((1,), "float32")}, discrete(2))
 
     def reset(self, seeds):
         self.time = 0
@@ -164,15 +168,14 @@ class ThreeLives:
         pass
 
 
-class FirstAction:
+class FirstAction(Policy):
     """A policy that always takes action 0, which is NOOP on Atari."""
 
     def load(self, snapshot):
         self.version = snapshot.version
 
-    def act(self, observation, epsilon, rng):
-        count = len(next(iter(observation.values())))
-        return np.zeros(count, int), np.zeros(count)
+    def act(self, observation, state, rng):
+        return self.preferences(observation).argmax(1), {}, state
 
-    def value(self, observation):
-        return np.zeros(len(next(iter(observation.values()))))
+    def preferences(self, observation):
+        return np.zeros((len(next(iter(observation.values()))), 1))

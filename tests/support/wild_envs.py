@@ -12,13 +12,13 @@ from gymnasium import spaces
 def random_leaf(rng):
     sizes = lambda count: rng.integers(2, 5, count)  # noqa: E731
     height, width = rng.integers(3, 50, 2)
-    pictures = [(height, width, 3), (3, height, width), (height, width), (2, height, width, 1)]
+    images = [(height, width, 3), (3, height, width), (height, width), (2, height, width, 1)]
     options = [
         lambda: spaces.Box(
             -1e4, 1e6, tuple(sizes(rng.integers(3))), rng.choice(["f4", "f8", "i4"])
         ),
-        lambda: spaces.Box(0, 255, pictures[rng.integers(4)], np.uint8),
-        lambda: spaces.Box(0, 1, pictures[rng.integers(4)], rng.choice(["f4", "?"])),
+        lambda: spaces.Box(0, 255, images[rng.integers(4)], np.uint8),
+        lambda: spaces.Box(0, 1, images[rng.integers(4)], rng.choice(["f4", "?"])),
         lambda: spaces.Discrete(rng.choice([1, 5, 10**7]), start=rng.integers(-3, 3)),
         lambda: spaces.MultiDiscrete(sizes((2, 2)), start=sizes((2, 2)) - 3),
         lambda: spaces.MultiBinary(sizes(rng.integers(1, 3)).tolist()),

@@ -1,1 +1,0 @@
-"""The Ray wiring. Nothing outside this package imports Ray."""

@@ -1,0 +1,140 @@
+"""Trains a sweep's runs through Ray Tune.
+
+A trial is a whole run in one process on one core. It starts no actors of its own, so trials cannot
+deadlock by each holding a part of what they need.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from itertools import count
+from typing import Any
+
+import ray
+from ray import tune
+
+from ..core.errors import RefusedError
+from ..core.scores import format_score
+from ..core.storage.run_folder import RunFolder
+from ..training.planning import Hardware, insists_on_gpu, make_plan
+from ..training.requests import prepared
+from ..training.signals import unblock_stop_signals
+from .baselines import BASELINES, run_baseline
+from .launch import resume, train
+from .placement import inspect_cluster
+from .session import ray_session, temporary_environment
+from .sweeps import SweptRun
+
+_GPU_SHARE = 0.25
+
+
+class RunTrial(tune.Trainable):
+    """Trains one whole run in its only step."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        os.environ.update(config["environment"])
+        if not ray.get_gpu_ids():  # Ray leaves the GPUs visible to a trial that reserved none
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        unblock_stop_signals()
+
+    def step(self) -> dict[str, Any]:
+        run: SweptRun = self.config["run"]
+        # Import before the clock starts, or a process's first trial would be timed as slower.
+        is_baseline = run.settings["algo"] in BASELINES
+        import_module("ray.rllib.algorithms" if is_baseline else "torch._dynamo")
+        if (run.path / "run.json").exists():  # an earlier sweep was cut short
+            with suppress(RefusedError):
+                if not run.is_stale:
+                    resume(run.path, {}, local=True)
+                    return {"trained": 1, "done": True}
+            with RunFolder(run.path).locked():  # `compare` skips a hidden folder
+                run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
+        if is_baseline:
+            run_baseline(run.request, run.path)
+        else:
+            train(run.request, run.path, local=True)
+        return {"trained": 1, "done": True}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+
+class _Announcer(tune.Callback):
+    def __init__(self, announce: Callable[[SweptRun], None]) -> None:
+        self._announce = announce
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._announce(trial.config["run"])
+
+
+def run_trials(
+    runs: list[SweptRun], environment: dict[str, str], announce: Callable[[SweptRun], None]
+) -> list[Exception]:
+    """Train the runs, and give the errors of those that failed. A failure stops no other run."""
+    surveys: dict[str, Hardware] = {}
+    groups = {run.path.parent: run for run in runs}
+    needs = {group: _needs(run, surveys) for group, run in groups.items()}
+    trainable = tune.with_resources(RunTrial, lambda config: needs[config["run"].path.parent])
+    quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    with tempfile.TemporaryDirectory() as storage, temporary_environment(quiet):
+        results = tune.Tuner(
+            trainable,
+            param_space={"run": tune.grid_search(runs), "environment": environment | quiet},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
+            ),
+            run_config=tune.RunConfig(
+                storage_path=storage,
+                verbose=0,
+                callbacks=[_Announcer(announce)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    return list(results.errors)
+
+
+def _needs(run: SweptRun, surveys: dict[str, Hardware]) -> tune.PlacementGroupFactory:
+    """Give a trial's resources, within one node's so that it can start. `surveys` is a cache."""
+    request, spec = prepared(run.request)
+    config = request.config
+    if (device := config.learner.device) not in surveys:
+        surveys[device] = inspect_cluster(config).hardware
+    hardware = surveys[device]
+    wants_gpu = hardware.gpu and (spec.has_images or insists_on_gpu(config))
+    cpus = min(config.learner.threads or 1, hardware.node_cores)
+    needs = {"CPU": cpus, "GPU": _GPU_SHARE * wants_gpu}
+    if config.algo not in BASELINES:
+        plan = make_plan(request, spec, 0, hardware, on_ray=False)
+        needs["CPU"] = min(plan.learner_threads, hardware.node_cores)
+        needs["memory"] = plan.agent.store().nbytes
+    return tune.PlacementGroupFactory([needs])
+
+
+def finish_sweep(
+    waiting: list[SweptRun], address: str | None, on_start: Callable[[], None]
+) -> None:
+    """Train the runs. `on_start` is called once Ray is up, so a refusal leaves nothing behind."""
+    numbers = count(1)
+
+    def announce(run: SweptRun) -> None:
+        if run.is_finished and (summary := RunFolder(run.path).summary()):
+            print(
+                f"{next(numbers)}/{len(waiting)} {run.path.parent.name}/{run.path.name}: "
+                f"{format_score(summary['score']['mean_return'])} after "
+                f"{summary['env_steps']:,} steps",
+                flush=True,
+            )
+
+    with ray_session(address or os.environ.get("RAY_ADDRESS")) as environment:
+        on_start()
+        errors = run_trials(waiting, environment, announce)
+    if errors:
+        raise RuntimeError(f"{len(errors)} of {len(waiting)} runs failed") from errors[0]
+    if missing := [run for run in waiting if not run.is_finished]:
+        raise RefusedError(
+            f"{len(missing)} runs are not finished, such as {missing[0].path}. Run the same "
+            f"command to go on. On a cluster, --out must be on storage that every node shares."
+        )

@@ -1,0 +1,152 @@
+"""Gives the defaults that follow from the environment: tuned presets, or settings fitted to it.
+
+Each states only where it differs from the declared defaults. An agent takes those that it reads.
+"""
+
+from dataclasses import dataclass
+
+from ..specs import EnvSpec
+from .settings import Settings
+
+_KINDS: dict[str, Settings] = {
+    "atari": {
+        "steps": 1_000_000,
+        "n_step": 5,
+        "network.hidden": [512],
+        "network.scaling": False,
+        "actors.envs": 32,
+        "actors.chunk_steps": 256,
+        "actors.clip_rewards": True,
+        "actors.cut_at_life_loss": True,
+        "exploration.base": 0.05,
+        "exploration.spread": 1.0,
+        "exploration.decay_share": 0.15,
+        "replay.capacity": 300_000,
+        "replay.warmup_steps": 10_000,
+        "replay.samples_per_step": 4,
+        "learner.learning_rate": 5e-4,
+        "learner.target_period_steps": 3_200,
+        "learner.broadcast_period_steps": 512,
+        "learner.prefetch_samples": 256,
+        "eval.epsilon": 0.01,
+        "eval.period_steps": 50_000,
+        "eval.share": 0.1,
+    },
+    "cartpole": {
+        "steps": 300_000,
+        "n_step": 5,
+        "network.scaling": False,
+        "eval.share": 1.0,
+    },
+    "gridworld": {
+        "steps": 200_000,
+        "gamma": 0.98,
+        "network.hidden": [64, 64],
+        "network.scaling": False,
+        "exploration.spread": 3.0,
+        "replay.samples_per_step": 8,
+    },
+}
+
+_ENVIRONMENTS: dict[str, tuple[str, Settings]] = {
+    "CartPole-v0": ("cartpole", {"eval.solved_score": 195}),
+    "CartPole-v1": ("cartpole", {"eval.solved_score": 475}),
+    "Rollick/GridWorld-v0": ("gridworld", {"eval.solved_score": -3}),
+    "Rollick/GridWorldStochastic-v0": (
+        "gridworld",
+        {
+            "eval.episodes": 100,
+            "eval.share": 1.0,
+            "eval.solved_score": -4.35,  # the best policy's mean is -4.086
+            "eval.confirm_episodes": 2_000,
+        },
+    ),
+}
+
+FULL_SIZE = 84
+
+
+_FETCH_BYTES = 2**23
+_REPLAY_BYTES = 2**32
+_FEW_ACTIONS = 18
+
+
+def is_atari(env_id: str) -> bool:
+    return env_id.removeprefix("ale_py:").startswith("ALE/")
+
+
+@dataclass(frozen=True)
+class EnvTraits:
+    """Holds what probing an environment found out about it."""
+
+    spec: EnvSpec
+    time_limit: int | None = None
+    reward_threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """Holds all that a default may depend on."""
+
+    env_id: str
+    chosen: Settings
+    """The user gave these settings."""
+    preset_id: str | None = None
+    """The user named this preset. Its settings also apply to an `env_id` that has no preset."""
+    traits: EnvTraits | None = None
+    """It is None until the environment has been probed."""
+    gpu_cores: int | None = None
+    """The actors can use this many cores. It is set only if the learner has a GPU."""
+
+    @property
+    def kind(self) -> str:
+        """Give `atari`, `cartpole`, `gridworld` or `other`."""
+        return self._preset[0]
+
+    def environment_defaults(self) -> Settings:
+        """Give a preset's settings, or those fitted to an environment that has none."""
+        kind, own = self._preset
+        defaults = _KINDS.get(kind) or (_fitted(self.traits, self._steps) if self.traits else {})
+        return defaults | own | ({"steps": None} if self.chosen.get("minutes") is not None else {})
+
+    @property
+    def _preset(self) -> tuple[str, Settings]:
+        has_its_own = self.env_id in _ENVIRONMENTS or is_atari(self.env_id)
+        known = self.env_id if has_its_own else self.preset_id or self.env_id
+        return ("atari", {}) if is_atari(known) else _ENVIRONMENTS.get(known, ("other", {}))
+
+    @property
+    def _steps(self) -> int | None:
+        """Give the user's step budget, if any. It is validated before `traits` is set."""
+        return int(float(self.chosen.get("steps") or 0)) or None
+
+
+def _fitted(traits: EnvTraits, steps: int | None) -> Settings:
+    spec, limit = traits.spec, traits.time_limit
+    settings: Settings = {
+        "replay.capacity": _clamp(_REPLAY_BYTES // spec.frame_bytes, 2_000, 100_000),
+        "learner.prefetch_samples": _clamp(_FETCH_BYTES // spec.frame_bytes, 1, 2_048),
+        "eval.solved_score": traits.reward_threshold,
+        "eval.least_steps": 10_000,
+        "eval.share": 0.5,
+    }
+    if limit:
+        settings["eval.max_episode_steps"] = max(limit, 27_000)
+    if steps:
+        settings["replay.warmup_steps"] = _clamp(steps // 10, 1, 1_000)
+    if spec.action_count > _FEW_ACTIONS:  # the later actions of a window are seldom still the best
+        settings["n_step"] = 1
+    if spec.has_images:
+        settings |= {
+            "network.hidden": [256],
+            "replay.samples_per_step": 8,
+            "learner.batch_size": 64,
+            "learner.learning_rate": 5e-4,
+            "learner.prefetch_samples": min(256, settings["learner.prefetch_samples"]),
+            "learner.target_period_steps": 1_000,
+        }
+    return settings
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))

@@ -1,0 +1,1 @@
+"""Stores a run on disk: its folder, its checkpoints, its policies and its status."""

@@ -1,0 +1,164 @@
+"""Makes one Gymnasium environment from its config."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from ..core.code_digest import code_digest, is_users
+from ..core.config.loading import suggest
+from ..core.config.settings import EnvConfig
+from ..core.errors import RefusedError
+from ..core.user_code import file_of, find, load
+from ..core.watchdog import Watchdog
+from .spaces import MASK_KEY
+
+Env = gymnasium.Env[Any, Any]
+
+_MASK_METHODS = ("action_masks", "action_mask")
+_SETTINGS_NAME = re.compile(r"(.*_)?(config|conf|cfg|context|options|params|settings)")
+_FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")
+
+
+class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Puts the answer of a method such as sb3-contrib's `action_masks()` into `info`."""
+
+    def __init__(self, env: Env, method: Callable[[], Any]) -> None:
+        super().__init__(env)
+        self._method = method
+
+    def reset(self, **arguments: Any) -> Any:
+        observation, info = self.env.reset(**arguments)
+        return observation, {MASK_KEY: self._method(), **(info or {})}
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not terminated:  # many such methods raise once the game is over
+            info = {MASK_KEY: self._method(), **(info or {})}
+        return observation, reward, terminated, truncated, info
+
+
+def make_env(config: EnvConfig) -> Env:
+    with Watchdog("making an environment"), ExitStack() as if_it_fails:
+        env = _unwrapped(config)
+        if_it_fails.callback(env.close)
+        for name, arguments in config.named_wrappers:
+            env = _wrapper(name)(env, **copy.deepcopy(arguments))
+        if config.action_masks is not False and (method := _mask_method(env)):
+            env = MaskFromMethod(env, method)
+        if_it_fails.pop_all()
+        return env
+
+
+def takes_render_mode(config: EnvConfig) -> bool:
+    source = _source_of(config.id)
+    try:
+        if callable(source):
+            inspect.signature(source).bind_partial(render_mode="rgb_array")
+    except TypeError:
+        return False
+    return True
+
+
+def env_code(config: EnvConfig) -> str | None:
+    """Give a digest of the user's own code for an environment, or None if there is none."""
+    things: list[Any] = [_wrapper(name) for name, _ in config.named_wrappers]
+    if isinstance(source := _source_of(config.id), EnvSpec):
+        things.append(entry_point := _entry_point_of(source))
+        if ":" in config.id or is_users(entry_point):  # the registration is the user's too
+            things.append([source.kwargs, source.max_episode_steps])
+    return code_digest([source, *things])
+
+
+def _source_of(env_id: str) -> Callable[..., Any] | EnvSpec | None:
+    """Give the class or function that an id names, or its entry in Gymnasium's registry."""
+    found: object = find(env_id)
+    if callable(found) or isinstance(found, EnvSpec):
+        return found
+    name = env_id.rpartition(":")[2]
+    if (path := file_of(env_id)) and name not in gymnasium.registry:
+        raise RefusedError(f"{path} has no class, function or registered id {name!r}")
+    return gymnasium.registry.get(name)
+
+
+def _entry_point_of(spec: EnvSpec) -> Any:
+    point = spec.entry_point
+    return load_env_creator(point) if isinstance(point, str) else point
+
+
+def _unwrapped(config: EnvConfig) -> Env:
+    source, given = _source_of(config.id), copy.deepcopy(config.kwargs)  # the env may alter them
+    if callable(source):
+        env: Env = source(**_arguments_for(source, given, {}))
+        if not isinstance(env, gymnasium.Env):
+            raise RefusedError(f"{config.id} gave {env!r}, which is no gymnasium.Env")
+        return env
+    # Gymnasium's checker turns harmless habits into warnings, and some into errors.
+    options = {"disable_env_checker": True}
+    options |= {key: given.pop(key) for key in _FOR_GYMNASIUM if key in given}
+    if source:
+        given = _arguments_for(_entry_point_of(source), given, source.kwargs)
+    return gymnasium.make(source or config.id, **options, **given)
+
+
+def _arguments_for(
+    factory: Callable[..., Any], given: dict[str, Any], registered: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Fit `env.kwargs` to a constructor that takes its settings in a dict, as RLlib's do.
+
+    `config.length` goes into the dict `config`. So does `length`, if no parameter has that name.
+    """
+    parameters = inspect.signature(factory).parameters
+    named = {n: p for n, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    holder = next(filter(_SETTINGS_NAME.fullmatch, named), None)
+    if holder is None and len(named) == 1:
+        holder = next((n for n, p in named.items() if _is_annotated_as_dict(p)), None)
+    required = holder is not None and named[holder].default is inspect.Parameter.empty
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    arguments: dict[str, Any] = {}
+    for key, value in sorted(given.items(), key=lambda item: (item[0] not in named, item[0])):
+        path = key.split(".")
+        if path[0] not in named:
+            path = [holder, key] if holder and (required or not takes_any) else [key]
+        branch = arguments
+        for name in path[:-1]:
+            if not isinstance(branch.get(name), dict):
+                defaults = registered.get(name) if branch is arguments else None
+                branch[name] = copy.deepcopy(defaults or {})
+            branch = branch[name]
+        branch[path[-1]] = value
+    if holder and required and holder not in registered:
+        arguments.setdefault(holder, {})
+    return arguments
+
+
+def _is_annotated_as_dict(parameter: inspect.Parameter) -> bool:
+    return bool(re.search("dict|mapping|envcontext", str(parameter.annotation), re.IGNORECASE))
+
+
+def _mask_method(env: Env) -> Callable[[], Any] | None:
+    found = (env.get_wrapper_attr(name) for name in _MASK_METHODS if env.has_wrapper_attr(name))
+    return next(filter(_takes_no_arguments, found), None)
+
+
+def _takes_no_arguments(method: Any) -> bool:
+    """Tell a current mask's method from a helper such as Taxi's `action_mask(state)`."""
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return False
+    return True
+
+
+def _wrapper(name: str) -> Any:
+    if ":" in name or file_of(name):
+        return load(name)
+    if name not in (known := gymnasium.wrappers.__all__):
+        raise RefusedError(f"Gymnasium has no wrapper {name!r}{suggest(name, known)}")
+    return getattr(gymnasium.wrappers, name)

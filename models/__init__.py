@@ -1,0 +1,1 @@
+"""Defines the networks and their pieces: encoders, cores, heads and normalizers."""

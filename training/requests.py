@@ -1,0 +1,88 @@
+"""Turns what a user asked for into a request for a run, fitted to its environment."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from ..agents.base import Algorithm
+from ..agents.registry import configure, find_agent
+from ..core.budget import Budget
+from ..core.config.defaults import FULL_SIZE, EnvTraits, Task, is_atari
+from ..core.config.loading import read_target
+from ..core.config.references import with_files_moved
+from ..core.config.settings import Config, Settings
+from ..core.errors import RefusedError
+from ..core.specs import MASK, EnvSpec
+from ..envs.atari import canonical_id
+from ..envs.construction import env_code
+from ..envs.probe import probe_traits
+
+
+@dataclass(frozen=True)
+class Request:
+    """Holds a run's config, and what it was made from."""
+
+    name: str
+    config: Config
+    chosen: frozenset[str]
+    """The settings that the user gave, which are never adjusted to fit the machine."""
+    algorithm: type[Algorithm[Any]]
+    task: Task | None = None
+    """What a new run's defaults follow from. A resumed run has none, and keeps its settings."""
+    budget: Budget | None = None
+    """A resumed run's budget. A new run's follows from its config."""
+    env_code: str | None = None
+    """A digest of the user's own code for the environment, once that has been tried."""
+
+    @property
+    def given(self) -> Settings:
+        return self.task.chosen if self.task else {}
+
+    def refitted(self, **facts: Any) -> Self:
+        """Work out a new run's defaults again, with more known of its `Task`."""
+        if self.task is None:
+            return self
+        task = replace(self.task, **facts)
+        config = configure(self.algorithm, task)
+        if task.traits and MASK in task.traits.spec.fields:
+            # Otherwise it stays unset, so that a mask that comes late is noticed.
+            config = config.changed("env", action_masks=True)
+        return replace(self, config=config, task=task)
+
+
+def load_request(target: str, overrides: Settings) -> Request:
+    """`target` is a preset, a YAML file, or anything that names an environment."""
+    name, preset_id, written = read_target(target)
+    return make_request(name, preset_id, written | overrides)
+
+
+def make_request(
+    name: str,
+    preset_id: str | None,
+    chosen: Settings,
+    algorithm: type[Algorithm[Any]] | None = None,
+) -> Request:
+    if (env_id := chosen.get("env.id", preset_id)) is None:
+        raise RefusedError("env.id is not set, and no preset is named")
+    algorithm = algorithm or find_agent(chosen.get("algo"))
+    task = Task(str(env_id), chosen, preset_id)
+    return Request(name, configure(algorithm, task), frozenset(chosen), algorithm, task)
+
+
+def prepared(request: Request, resolve_paths: bool = True) -> tuple[Request, EnvSpec]:
+    """Try a new run's environment, and settle the defaults that depend on it."""
+    given = with_files_moved(request.given, Path.resolve) if resolve_paths else request.given
+    env_id = canonical_id(str(given.get("env.id", request.config.env.id)))
+    request = request.refitted(env_id=env_id, chosen=given)
+    request = request.refitted(traits=(traits := checked_traits(request)))
+    return replace(request, env_code=env_code(request.config.env)), traits.spec
+
+
+def checked_traits(request: Request) -> EnvTraits:
+    """Refuse an environment that cannot be made, or that the algorithm cannot learn."""
+    env = request.config.env
+    if env.screen_size != FULL_SIZE and not is_atari(env.id):
+        raise RefusedError("env.screen_size is for Atari; use the wrapper ResizeObservation")
+    traits = probe_traits(env)
+    request.algorithm(request.config, traits.spec).check()
+    return traits

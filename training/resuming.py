@@ -1,0 +1,167 @@
+"""From a run folder, and what the user wants changed, to the request that carries the run on."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..agents.registry import algo_name, find_agent, restore_config
+from ..core.budget import Budget
+from ..core.config.loading import as_json, settings_of
+from ..core.config.settings import Config, EnvConfig, OffPolicyConfig, Settings
+from ..core.errors import RefusedError
+from ..core.specs import EnvSpec
+from ..core.storage.checkpoints import Checkpoint
+from ..core.storage.run_folder import RunFolder
+from ..core.types import State
+from ..core.user_code import NO_IMPORT_PATH
+from ..envs.construction import env_code
+from .evaluation import BestPolicyTracker
+from .requests import Request, checked_traits
+
+_BUDGET = ("steps", "minutes")
+_FIXED = ("seed", "env.id", "env.flatten", "env.action_masks", "env.float64", "env.screen_size")
+_SCORING = ("eval.epsilon", "eval.max_episode_steps")
+
+
+class Resumption(NamedTuple):
+    """Holds all that is needed to carry a run on."""
+
+    request: Request
+    spec: EnvSpec
+    checkpoint: Checkpoint | None
+    """The checkpoint, without whatever the changes have made untrue."""
+
+
+def resumption(
+    run: RunFolder, checkpoint: Checkpoint | None, overrides: Settings, started: float
+) -> Resumption:
+    before = run.settings()
+    if checkpoint is None and run.stages():
+        raise RefusedError(f"{run.path} has lost its checkpoints, and cannot be resumed")
+    settings = before.copy()
+    if settings.get("learner.device") == "cuda":  # this machine may have none
+        settings["learner.device"] = "auto"
+    if new_budget := any(key in overrides for key in _BUDGET):
+        settings |= dict.fromkeys(_BUDGET)
+    if checkpoint:  # first, since another agent would not know this one's settings
+        _check_unchanged(
+            {"algo": algo_name((settings | overrides).get("algo"))},
+            checkpoint.state["settings"],
+            ["algo"],
+        )
+    config = restore_config(settings | overrides)
+    if checkpoint:
+        now = as_json(settings_of(config))
+        network = (key for key in now if key.startswith("network.") and key != "network.precision")
+        _check_unchanged(
+            now, checkpoint.state["settings"], [*_FIXED, *network, *config.fixed_on_resume]
+        )
+    request = Request(run.path.name, config, frozenset(overrides), find_agent(config.algo))
+    spec, code = checked_traits(request).spec, env_code(config.env)
+    request = replace(request, env_code=code)
+    if checkpoint is None:  # it was killed before it had trained
+        return Resumption(request, spec, None)
+
+    _check_same_spaces(config, spec, checkpoint.state)
+    checkpoint = _without_stale_results(checkpoint, config, code)
+    config, budget = _with_budget(config, checkpoint.state, new_budget, started)
+    if budget.is_empty:  # a later `resume` still has the budget that the run had
+        kept = {key: before[key] for key in _BUDGET if key in before}
+        config = restore_config(settings_of(config) | kept)
+    elif isinstance(config, OffPolicyConfig):  # it speaks for this change, and not for later ones
+        config = config.changed("replay", keep_if_changed=False)
+    # The actors that the last machine had are lowered to fit this one, not refused.
+    chosen = frozenset(checkpoint.state["chosen"]) - {"actors.count"} | request.chosen
+    return Resumption(
+        replace(request, config=config, chosen=chosen, budget=budget), spec, checkpoint
+    )
+
+
+def _with_budget(
+    config: Config, saved: State, is_new: bool, started: float
+) -> tuple[Config, Budget]:
+    steps, minutes = config.steps, config.minutes
+    if not is_new and minutes == saved["settings"]["minutes"]:
+        minutes = saved["minutes_left"]
+    done, progress = saved["store"]["steps"], saved["store"]["progress"]
+    if _is_solved(config, saved):
+        if not is_new:
+            steps = done
+        elif steps is None or steps > done:  # more was asked for, so it must not stop at once
+            config = config.changed("eval", solved_score=None)
+    return config, Budget(steps, minutes, started, done, progress)
+
+
+def _without_stale_results(checkpoint: Checkpoint, config: Config, code: str | None) -> Checkpoint:
+    """Drop the scores, and the experience, that were of another task. The networks are kept."""
+    saved, now = checkpoint.state, as_json(settings_of(config))
+    then = saved["settings"]
+    task_now, task_then = _task(now), _task(then)
+    changes = [
+        key for key in task_then | task_now if task_then.get(key, ...) != task_now.get(key, ...)
+    ]
+    left_its_script = (
+        then["env.id"].startswith(f"{NO_IMPORT_PATH}:") and then["env.id"] != now["env.id"]
+    )
+    if (
+        saved.get("env_code", code) != code
+        and not left_its_script
+        and "env.wrappers" not in changes
+    ):
+        changes.append("the environment's code")
+    if not (names := ", ".join(changes + [key for key in _SCORING if now[key] != then[key]])):
+        return checkpoint
+
+    tracker = BestPolicyTracker.without_scores(
+        saved["evaluation"]["tracker"], saved["store"]["steps"]
+    )
+    state, files = (
+        saved | {"evaluation": saved["evaluation"] | {"tracker": tracker}},
+        checkpoint.files,
+    )
+    notice = f"Changed since the last checkpoint: {names}. Earlier scores no longer count"
+    if changes and not now.get("replay.keep_if_changed"):
+        counts = {key: saved["store"][key] for key in ("steps", "samples")}
+        state, files = state | {"store": counts | {"progress": 0.0}}, []
+        state["evaluation"]["clips"] = 0
+        notice += ", and exploration and the learning rate start again"
+        if isinstance(config, OffPolicyConfig):
+            notice += " with an empty replay (replay.keep_if_changed=true keeps all three)"
+    notices = (*checkpoint.notices, f"{notice}.")
+    return replace(checkpoint, state=state, files=files, notices=notices, task_changed=True)
+
+
+def _task(settings: Settings) -> Settings:
+    """Give the settings that make the task, with no paths in them, since code may move."""
+    task = {key: value for key, value in settings.items() if key.startswith("env.kwargs.")}
+    wrappers = EnvConfig(id="", wrappers=settings["env.wrappers"]).named_wrappers
+    return task | {"env.wrappers": [(name.rpartition(":")[2], given) for name, given in wrappers]}
+
+
+def _check_same_spaces(config: Config, spec: EnvSpec, saved: State) -> None:
+    if spec != EnvSpec.from_json(saved["spec"]):
+        raise RefusedError(
+            f"{config.env.id} now has other observations or actions than the run was trained on: "
+            f"{spec.as_json()}, not {saved['spec']}"
+        )
+
+
+def _check_unchanged(now: Settings, then: Settings, keys: Iterable[str]) -> None:
+    for key in keys:
+        old, new = then.get(key, now[key]), now[key]
+        if key in ("network.encoder", "env.action_masks"):  # code may move, and unset means off
+            old, new = bool(old), bool(new)
+        elif key in ("algo", "env.id"):
+            source, _, name = str(old).rpartition(":")
+            has_moved = source == NO_IMPORT_PATH or (source and new.endswith(f":{name}"))
+            new = old if has_moved else new
+        if old != new:
+            raise RefusedError(
+                f"{key} cannot change on resume: what the run has saved was made with {key}={old}"
+            )
+
+
+def _is_solved(config: Config, saved: State) -> bool:
+    tracker = BestPolicyTracker(config)
+    tracker.restore(saved["evaluation"]["tracker"])
+    return tracker.solved
