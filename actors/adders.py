@@ -93,9 +93,8 @@ class Adder(ABC):
     def _windows(self) -> tuple[Arrays, Windows]:
         """Give the recorded columns, with each step's reward and discount over its window."""
         steps = stack(self._steps)
-        windows = n_step_windows(
-            steps["reward"], steps["discount"], steps.pop("ends"), self._n_step
-        )
+        ends = steps.pop("ends")
+        windows = n_step_windows(steps["reward"], steps["discount"], ends, self._n_step)
         return steps | {"reward": windows.reward, "discount": windows.discount}, windows
 
 
@@ -122,9 +121,8 @@ class NStepAdder(Adder):
     def add(self, action: Array, extras: Arrays, step: EnvStep) -> None:
         seen, sent = self._stacks, np.zeros(len(action), bool)
         reached = np.column_stack([seen[:, 1:], self._number(step.reached)])
-        self._record(
-            step, extras, observation=seen, next_observation=reached, action=action, sent=sent
-        )
+        frames = {"observation": seen, "next_observation": reached}
+        self._record(step, extras, action=action, sent=sent, **frames)
         self._stacks = reached.copy()
         if (ended := step.ended).any():
             self._stacks[ended] = self._first_stacks(select(step.observation, ended))

@@ -60,9 +60,8 @@ class ActorCriticTrainer(PolicyGradientTrainer):
             target = batch.reward + batch.discount * self._value(batch.next_observation)
         value = self._value(batch.observation)
         error = target - value
-        self._critic_optimizer.step(
-            self.critic.normalized(error).square().mean() / 2, learning_rate
-        )
+        loss = self.critic.normalized(error).square().mean() / 2
+        self._critic_optimizer.step(loss, learning_rate)
 
         error, value = error.detach(), value.detach()
         metrics = self.improve(batch, self.critic.normalized(error), learning_rate)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..actors.adders import Adder, NStepAdder
 from ..core.config.defaults import FULL_SIZE, Task, is_atari
@@ -23,7 +23,6 @@ from ..core.specs import MASK
 from ..core.types import Array, Arrays, Snapshot, State
 from ..learner.optimizer import Optimizer
 from ..learner.trainer import Batch, Trainer, Update
-from ..models.cuda_graphs import graphed
 from ..models.inference import Inference
 from ..models.network import DuelingHead, Head, Network
 from ..replay.prioritized import ReplaySpec
@@ -74,6 +73,7 @@ _ON_ATARI_WITH_A_GPU: Settings = {
     "learner.broadcast_period_steps": 4_096,
     "learner.prefetch_samples": 2_048,
 }
+_APEX_BY_KIND = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}
 _PLAIN: Settings = {
     "n_step": 1,
     "network.dueling": False,
@@ -154,9 +154,8 @@ class PrioritizingPolicy(ExploringPolicy):
         value = preferences[np.arange(len(action)), action]
         if learner.munchausen:
             q, taken = torch.from_numpy(preferences), torch.from_numpy(action)
-            value = (
-                value - learner.munchausen * munchausen_bonus(q, taken, learner.temperature).numpy()
-            )
+            bonus = munchausen_bonus(q, taken, learner.temperature).numpy()
+            value = value - learner.munchausen * bonus
         return action, {"value": value}
 
     def priorities(self, columns: Arrays, reached: Arrays) -> Array:
@@ -164,9 +163,8 @@ class PrioritizingPolicy(ExploringPolicy):
         selector = torch.from_numpy(self._model(reached)) if self._learner.double else q
         selector = masked(selector, torch.from_numpy(reached[MASK]) if MASK in reached else None)
         value = bootstrap_value(q, selector, self._learner.temperature).numpy()
-        return np.asarray(
-            np.abs(columns["reward"] + columns["discount"] * value - columns["value"])
-        )
+        error: Array = columns["reward"] + columns["discount"] * value - columns["value"]
+        return abs(error)
 
 
 class DQNBatch(NamedTuple):
@@ -192,9 +190,7 @@ class DQNTrainer(Trainer):
         self._optimizer = Optimizer(network, config.learner)
         # The rate is a tensor, because a CUDA graph would bake in a Python float.
         self._rate = torch.zeros((), device=network.device)
-        self._step = (
-            graphed(self._descend, network.device) if network.can_be_graphed else self._descend
-        )
+        self._step = network.graphed(self._descend)
         self._synced_at = 0.0  # the update at which the last sync fell due
 
     def target(self, sample: Batch, next_outputs: Tensor, selector: Tensor) -> Tensor:
@@ -211,13 +207,6 @@ class DQNTrainer(Trainer):
             target = target + self.config.munchausen * bonus
         return weighted_huber(scaled(q), scaled(target), batch.importance), q, target
 
-    def use_a_second_core(self) -> None:
-        if (
-            isinstance(widest := self.online.core.dense[0], nn.Linear)
-            and not self.online.encoder.user
-        ):
-            self._optimizer.use_a_second_core(widest)
-
     def calibrate(self, sample: Batch) -> None:
         self.online.encoder.calibrate(sample.observation)
         self._sync_target(sample)
@@ -232,9 +221,8 @@ class DQNTrainer(Trainer):
     def prepare(self, sample: Batch) -> list[DQNBatch]:
         reached = self._target.inputs(sample.next_observation)
         outputs = self._target(reached)
-        selector = self._target.head.preferences(
-            self._selector(reached) if self._selector else outputs
-        )
+        chooser = self._selector(reached) if self._selector else outputs
+        selector = self._target.head.preferences(chooser)
         target = self.target(sample, outputs, masked(selector, sample.next_observation.get(MASK)))
         inputs, allowed = self._target.inputs(sample.observation), sample.observation.get(MASK)
         batches = []
@@ -263,9 +251,6 @@ class DQNTrainer(Trainer):
         self._target_weights, self._synced_at = self._target.weights(), state["synced_at"]
         self._optimizer.restore(state["optimizer"])
 
-    def close(self) -> None:
-        self._optimizer.close()
-
     def _descend(self, batch: DQNBatch) -> Update:
         loss, q, target = self.loss(self.online(batch.inputs), batch)
         norm = self._optimizer.step(loss, self._rate)
@@ -288,16 +273,13 @@ class Apex(NetworkAgent[DQNConfig]):
 
     @classmethod
     def defaults(cls, task: Task) -> Settings:
-        settings = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}.get(
-            task.kind, {}
-        )
+        settings = _APEX_BY_KIND.get(task.kind, {})
         if not is_atari(task.env_id):
             return settings
         settings = settings | _ON_ATARI
         if task.gpu_cores:  # more than 128 games would only wait for the replay
-            settings |= _ON_ATARI_WITH_A_GPU | {
-                "actors.envs": min(max(32, 8 * task.gpu_cores), 128)
-            }
+            games = min(max(32, 8 * task.gpu_cores), 128)
+            settings |= _ON_ATARI_WITH_A_GPU | {"actors.envs": games}
         if task.chosen.get("network.encoder") or task.chosen.get("env.screen_size") == FULL_SIZE:
             settings |= {"env.screen_size": FULL_SIZE, "network.convolutions": None}
         return settings

@@ -35,6 +35,5 @@ def chosen(q: Tensor, action: Tensor) -> Tensor:
 
 def weighted_huber(prediction: Tensor, target: Tensor, importance: Tensor) -> Tensor:
     """Give the mean Huber loss under importance weights (Schaul et al. 2016). All are [batch]."""
-    return (
-        importance * torch.nn.functional.huber_loss(prediction, target, reduction="none")
-    ).mean()
+    losses = torch.nn.functional.huber_loss(prediction, target, reduction="none")
+    return (importance * losses).mean()

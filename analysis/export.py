@@ -27,8 +27,8 @@ from ..core.types import Array, Arrays
 from ..core.version import VERSION
 from ..envs.atari import PREPROCESSING, AtariBatch
 from ..envs.construction import make_env
+from ..envs.gym_batch import OutputLimit
 from ..envs.leaves import assemble, leaves
-from ..envs.output_limit import OutputLimit
 from ..envs.spaces import MASK_KEY, Library, given_mask
 from .policy import TrainedPolicy
 

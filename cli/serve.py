@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.service == "redis":
-        from ..cluster.service.redis_server import run_redis
+        from ..cluster.service.entry_points import run_redis
 
         return run_redis(arguments.words)
     if arguments.service == "node":
-        from ..cluster.service.node import run_node
+        from ..cluster.service.entry_points import run_node
 
         if not arguments.words:
             raise RefusedError("a node needs its command, such as: -- ray start --head --block")

@@ -63,9 +63,8 @@ class RayBackend:
         return self._replay
 
     def start_learner(self, state: State | None) -> ManagedLearner:
-        self._learner = ManagedLearner(
-            self._context, self._replay, self._reservation.learner, state
-        )
+        options = self._reservation.learner
+        self._learner = ManagedLearner(self._context, self._replay, options, state)
         self._tended.append(self._learner)
         self._learner.tend(set(), 0.0, 0)
         return self._learner
@@ -99,9 +98,9 @@ class RayBackend:
 
     def halt(self) -> None:
         self._learner.is_working = False
-        self._tended = (
-            [self._learner] if self._evaluator.fatal else [self._learner, self._evaluator]
-        )
+        self._tended = [self._learner]
+        if not self._evaluator.fatal:
+            self._tended.append(self._evaluator)
         self._replay.halt()
 
     def _add_with_envs(self, part: ManagedPart) -> None:

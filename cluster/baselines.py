@@ -145,9 +145,8 @@ def run_baseline(request: Request, path: Path) -> None:
     request, spec = prepared(request)
     config = request.config.changed("actors", count=1)
     budget = Budget(config.steps, config.minutes, clock.now())
-    run = RunFolder.create(
-        path, {k: v for k, v in settings_of(config).items() if Baseline.reads(k)}
-    )
+    settings = {key: x for key, x in settings_of(config).items() if Baseline.reads(key)}
+    run = RunFolder.create(path, settings)
     with ExitStack() as stack:
         stack.enter_context(run.locked())
         display = stack.enter_context(closing(Display(run.root / "train.log")))

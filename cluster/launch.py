@@ -65,11 +65,10 @@ def ray_backend(
         from .backend import RayBackend
         from .placement import queue, reserve
 
-        reservation = (
-            queue(request, spec, started, waiting)
-            if waiting
-            else reserve(request, spec, started, memory)
-        )
+        if waiting:
+            reservation = queue(request, spec, started, waiting)
+        else:
+            reservation = reserve(request, spec, started, memory)
         with RayBackend(reservation, environment, elastic=joined) as backend:
             yield backend
 

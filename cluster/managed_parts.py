@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import cloudpickle
@@ -172,9 +173,8 @@ class ManagedRollout(ManagedPart):
                 ray.kill(cast(Any, self.actor))
             self._forget_actor()
         where = placement and f"moves to {placement.kind}, on {placement.node_id[:8]}"
-        self._context.recovery.say(
-            f"{self.caller.name.capitalize()} {where or 'waits for a worker'}."
-        )
+        name = self.caller.name.capitalize()
+        self._context.recovery.say(f"{name} {where or 'waits for a worker'}.")
 
     def _start(self) -> None:
         if self.placement:
@@ -182,9 +182,8 @@ class ManagedRollout(ManagedPart):
             state = {"rng": fresh_rng_state()} if self.caller.generation else self._first_state
             plan, index, self._options = self._context.plan, self._index, self.placement.options
             client = RolloutClient(self.caller, compress=self.placement.is_remote)
-            self._spawn_part(
-                RolloutActor, client, lambda c: build_rollout(plan, index, c, c, state)
-            )
+            build = partial(build_rollout, plan, index, state=state)
+            self._spawn_part(RolloutActor, client, lambda own: build(sink=own, weights=own))
 
 
 class ManagedLearner(ManagedPart):

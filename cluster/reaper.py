@@ -7,12 +7,14 @@ import os
 import select
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
 
 _POLL_SECONDS = 0.2
+_ENDING_SECONDS = 2
 
 
 class Reaper:
@@ -39,7 +41,9 @@ class Reaper:
         self._helper.communicate()
         for child in self._children:
             child.wait()
-        psutil.wait_procs(processes, timeout=2)
+        deadline = time.monotonic() + _ENDING_SECONDS
+        while any(map(is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _watch(self, processes: set[psutil.Process]) -> None:
         self._watched |= processes
@@ -47,6 +51,13 @@ class Reaper:
         with suppress(BrokenPipeError):  # `close` does not need the helper
             for process in processes:
                 self._helper.stdin.write(b"%d\n" % process.pid)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """A zombie has ended, though a container's first process may be slow to reap it."""
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:

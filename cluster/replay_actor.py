@@ -98,10 +98,9 @@ class ParameterServer:
     async def other_than(
         self, outdated: Broadcast | None, gives_up: Callable[[], bool]
     ) -> Broadcast | None:
+        unwanted = (None, outdated)
         async with self.changed:
-            await self.changed.wait_for(
-                lambda: gives_up() or self.broadcast not in (None, outdated)
-            )
+            await self.changed.wait_for(lambda: gives_up() or self.broadcast not in unwanted)
         return self.broadcast
 
 
@@ -120,9 +119,8 @@ class StoreServer:
             await self.changed.wait_for(lambda: gives_up() or self.store.wants_experience())
             if not gives_up():
                 with self._noting_faults():
-                    self.store.add(
-                        experience.opened() if isinstance(experience, Compressed) else experience
-                    )
+                    is_compressed = isinstance(experience, Compressed)
+                    self.store.add(experience.opened() if is_compressed else experience)
                 self.changed.notify_all()
 
     async def sample(
@@ -199,10 +197,8 @@ class ReplayActor:
         if self._server.fault:
             raise self._server.fault
         (store := self._server.store).set_clock(elapsed_seconds)
-        heartbeats = self._heartbeats.drain()
-        return ReplayReport(
-            store.report(), store.metrics.drain(), self._weights.broadcast, heartbeats
-        )
+        broadcast, heartbeats = self._weights.broadcast, self._heartbeats.drain()
+        return ReplayReport(store.report(), store.metrics.drain(), broadcast, heartbeats)
 
     async def _update_for(self, caller: Caller, outdated: Broadcast | None) -> ActorUpdate:
         broadcast = await self._weights.other_than(outdated, partial(self._is_unwanted, caller))

@@ -5,6 +5,7 @@ The process may be a user's script, so its variables, handlers and children are 
 
 import logging
 import os
+import resource
 import secrets
 import signal
 import site
@@ -12,19 +13,22 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..core.errors import RefusedError
 from ..training.hardware import usable_cores
 from ..training.signals import blocking_stop_signals
 from .addresses import CONTACT_SECONDS, find_head, in_ray_job
-from .prerequisites import check_open_files, spare_temp_dir
 from .reaper import Reaper
 
 _OBJECT_STORE_BYTES = 2**30  # only chunks, batches and snapshots in transit are kept there
 _HEAD_RESTART_SECONDS = 60  # as long as Ray's workers wait for a head to come back
 _SET_BY_RAY_INIT = ("PYTHONBREAKPOINT", "RAY_USAGE_STATS_ENABLED")
+MIN_OPEN_FILES = 256
+_MAX_SOCKET_BYTES = 103  # Linux allows 107, and macOS this
+_LONGEST_SOCKET = "session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+_SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @contextmanager
@@ -161,3 +165,46 @@ def _keeping_sigterm_handler() -> Iterator[None]:
     finally:
         if before is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, before)
+
+
+def check_open_files() -> None:
+    """Refuse a hard limit under which Ray would abort or hang. Ray raises the soft limit itself."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and hard < MIN_OPEN_FILES:
+        raise RefusedError(
+            f"Ray needs at least {MIN_OPEN_FILES} open files, and the limit here is {hard}. "
+            f"Raise it (ulimit -n), or train with --local"
+        )
+
+
+@contextmanager
+def spare_temp_dir() -> Iterator[Path | None]:
+    """Give None if Ray can use its default folder, and otherwise a temporary one that it can."""
+    default = Path(os.environ.get("RAY_TMPDIR", os.environ.get("TMPDIR", "/tmp")), "ray")
+    if _is_usable(default):
+        yield None
+        return
+    for parent in _SHORT_FOLDERS:
+        try:
+            spare = tempfile.TemporaryDirectory("", "rollick-", parent, ignore_cleanup_errors=True)
+        except OSError:
+            continue
+        with spare as folder:
+            yield Path(folder)
+        return
+    raise RefusedError(
+        f"Ray cannot keep its sockets in {default}, nor in {', '.join(_SHORT_FOLDERS)}. "
+        f"Set TMPDIR to a writable folder with a short path"
+    )
+
+
+def _is_usable(folder: Path) -> bool:
+    if folder.is_absolute() and len(os.fsencode(folder / _LONGEST_SOCKET)) <= _MAX_SOCKET_BYTES:
+        # Ray makes its folder itself, and opens it to the machine's other users.
+        with suppress(OSError), tempfile.TemporaryFile(dir=_existing(folder)):
+            return True
+    return False
+
+
+def _existing(folder: Path) -> Path:
+    return folder if folder.exists() else folder.parent

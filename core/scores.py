@@ -83,9 +83,8 @@ class Score:
         if count == 1:
             text = f"{mean} in a single episode {epsilon}"
         elif self.all_the_same:
-            text = (
-                f"{mean} in {count} episodes that were all the same, so it is one episode's score"
-            )
+            text = f"{mean} in {count} episodes that were all the same, "
+            text += "so it is one episode's score"
         else:
             text = f"{mean} +/- {format_score(error)} over {count} fresh episodes {epsilon}"
         if self.capped:

@@ -89,7 +89,6 @@ class Learner:
 
     def close(self) -> None:
         self._batches.close()
-        self._trainer.close()
 
     def _broadcast(self) -> None:
         self._weights.publish(self.snapshot())

@@ -120,9 +120,8 @@ class ResultPipeline:
         self._unread: tuple[Array | None, Download] | None = None
 
     def put(self, ids: Array | None, updates: list[Update], metrics: Metrics) -> None:
-        results = {
-            key: torch.stack([u.metrics[key] for u in updates]) for key in updates[0].metrics
-        }
+        names = updates[0].metrics
+        results = {name: torch.stack([u.metrics[name] for u in updates]) for name in names}
         if priorities := [u.priorities for u in updates if u.priorities is not None]:
             results["priorities"] = torch.cat(priorities)
         download = Download(results, self._device)

@@ -24,9 +24,6 @@ class Trainer(ABC):
 
     updates = 0
 
-    def use_a_second_core(self) -> None:  # noqa: B027
-        """Take note, before anything else, that a core is spare. What is learnt must not change."""
-
     def calibrate(self, sample: Batch) -> None:  # noqa: B027
         """See a run's first sample, before anything is learnt."""
 
@@ -51,6 +48,3 @@ class Trainer(ABC):
 
     @abstractmethod
     def restore(self, state: State) -> None: ...
-
-    def close(self) -> None:  # noqa: B027
-        pass

@@ -174,9 +174,8 @@ class ObservationEncoder(nn.Module):
     def __init__(self, spec: EnvSpec, config: NetworkConfig) -> None:
         super().__init__()
         self.user = UserEncoder(config.encoder, spec.network_fields) if config.encoder else None
-        self._fields = (
-            {} if self.user else {n: _encoder(f, config) for n, f in spec.network_fields.items()}
-        )
+        own_fields = {} if self.user else spec.network_fields
+        self._fields = {name: _encoder(field, config) for name, field in own_fields.items()}
         self._normalizers = {
             name: InputNormalizer(encoder.width)
             for name, encoder in self._fields.items()

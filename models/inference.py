@@ -1,15 +1,12 @@
 """Runs a network for a policy, from NumPy arrays to NumPy arrays."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.types import Array, Arrays
-from .cuda_graphs import graphed
-from .encoders import Tensors
 from .network import CPU, Network
 
 _SMALL_BATCH, _LARGE_BATCH = 16, 256
@@ -20,9 +17,7 @@ class Inference:
 
     def __init__(self, network: Network) -> None:
         self._network, self._device = network.frozen(), network.device
-        self._forward: Callable[[Tensors], Tensor] = network.preferences
-        if network.can_be_graphed:
-            self._forward = graphed(network.preferences, network.device)
+        self._forward = network.graphed(network.preferences)
         self._loaded: Arrays | None = None
 
     def load(self, weights: Arrays) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..core.config.settings import NetworkConfig
 from ..core.specs import EnvSpec
 from ..core.types import Array, Arrays
+from .cuda_graphs import P, R, graphed
 from .encoders import ObservationEncoder, Tensors
 from .normalizers import ValueNormalizer
 
@@ -92,10 +93,9 @@ class Network(nn.Module):
         self.head.weight.data *= 0.1
         self.to(device)
 
-    @property
-    def can_be_graphed(self) -> bool:
-        """Say whether a CUDA graph is safe. A user's encoder may branch on its inputs."""
-        return self.encoder.user is None
+    def graphed(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Use CUDA graphs on a GPU, unless a user's encoder might branch on its inputs."""
+        return function if self.encoder.user else graphed(function, self.device)
 
     @torch.no_grad()
     def track(self, observation: Tensors, rewards: Tensor | None = None) -> None:

@@ -150,11 +150,8 @@ class PrioritizedBuffer:
 
     @property
     def nbytes(self) -> int:
-        return (
-            self._tree.nbytes
-            + self._oldest_frame.nbytes
-            + sum(r.nbytes for r in self.rings.values())
-        )
+        rings = sum(ring.nbytes for ring in self.rings.values())
+        return rings + self._tree.nbytes + self._oldest_frame.nbytes
 
     def add(self, chunk: Chunk, limit: int | None = None) -> int:
         """Add the chunk's transitions, or only the first `limit` of them. Gives how many."""

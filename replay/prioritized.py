@@ -48,13 +48,10 @@ class ReplaySpec(StoreSpec):
         self, config: OffPolicyConfig, env: EnvSpec, extras: Mapping[str, Field] | None = None
     ) -> None:
         self.env, self.extras, self.seed = env, dict(extras or {}), config.seed
-        self.replay = ReplayConfig(
-            **{key: getattr(config.replay, key) for key in ReplayConfig.model_fields}
-        )
-        self.batch_size, self.batches_per_fetch = (
-            config.learner.batch_size,
-            config.batches_per_fetch,
-        )
+        own = {key: getattr(config.replay, key) for key in ReplayConfig.model_fields}
+        self.replay = ReplayConfig(**own)  # an agent's subclass would need the agent to unpickle
+        self.batch_size = config.learner.batch_size
+        self.batches_per_fetch = config.batches_per_fetch
         self.broadcast_period = config.updates_in(config.learner.broadcast_period_steps)
         # Room for a fetch and a chunk on each side, so that neither waits on the other's latency.
         chunk_samples = config.actors.chunk_steps * config.replay.samples_per_step
@@ -81,10 +78,8 @@ class Replay(Store):
 
     def __init__(self, spec: ReplaySpec, budget: Budget) -> None:
         replay, rng = spec.replay, random_stream(spec.seed, Purpose.SAMPLING)
-        sizes = replay.capacity, spec.frame_capacity
-        self.buffer = PrioritizedBuffer(
-            spec.env, *sizes, replay.alpha, replay.beta, rng, spec.extras
-        )
+        sizes, exponents = (replay.capacity, spec.frame_capacity), (replay.alpha, replay.beta)
+        self.buffer = PrioritizedBuffer(spec.env, *sizes, *exponents, rng, spec.extras)
         super().__init__(budget, self.buffer.rings)
         self._batch_size, self._max_batches = spec.batch_size, spec.batches_per_fetch
         self._limiter = RateLimiter(replay.samples_per_step, replay.warmup_steps, spec.max_credit)

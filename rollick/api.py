@@ -130,9 +130,9 @@ def _code(env: Any, encoder: Any, algo: Any) -> tuple[Settings, dict[str, Any]]:
             named[key] = thing
         elif thing is not None:
             name = reference_to(thing)
-            named[key] = name = (
-                f"{NO_IMPORT_PATH}:{key.rpartition('.')[2]}" if name in provided else name
-            )
+            if name in provided:  # two things may have one name, as lambdas do
+                name = f"{NO_IMPORT_PATH}:{key.rpartition('.')[2]}"
+            named[key] = name
             is_module = hasattr(thing, "state_dict") and not isinstance(thing, type)
             provided[name] = partial(copy.deepcopy, thing) if is_module else thing
     return named, provided

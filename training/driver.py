@@ -16,18 +16,11 @@ from ..core.storage.checkpoints import Checkpoint
 from ..core.storage.files import DISK_FULL
 from ..core.storage.run_folder import RunFolder, check_usable
 from ..core.storage.status import RunState
+from . import messages
 from .checkpointer import Checkpointer
 from .coordinator import Backend, Coordinator
 from .display import Display
 from .hooks import RunHooks
-from .messages import (
-    bottleneck_line,
-    closing_lines,
-    folder_lines,
-    nothing_learnt,
-    opening_lines,
-    training_line,
-)
 from .reporter import Reporter
 from .requests import Request, prepared
 from .restarts import Restarts
@@ -112,13 +105,9 @@ class Driver:
         moves = Restarts("the learner's node", self._request.config.recovery.restarts)
         while self._stop.signal is None:
             waiting = self._wait if self._hooks.in_job or self._status else None
+            opening = self._open_backend(self._request, self._spec, self._started, waiting)
             try:
-                with (
-                    self._open_backend(
-                        self._request, self._spec, self._started, waiting
-                    ) as backend,
-                    self._stop.listening(),
-                ):
+                with opening as backend, self._stop.listening():
                     began = clock.now()
                     return self._supervise(Coordinator(backend))
             except _LeftTheQueueError:
@@ -156,7 +145,7 @@ class Driver:
             hooks.on_start(run, self._is_local, self._overrides_to_keep())
             self._status = StatusReporter(run, config, self._stop, hooks, state)
             self._held.callback(self._status.close)
-            self._display.say(folder_lines(run.path, hooks.in_job))
+            self._display.say(messages.folder_lines(run.path, hooks.in_job))
         self._status.update(state=state, detail="")
         return run, self._status
 
@@ -175,18 +164,15 @@ class Driver:
         run, status = self._announce(config := plan.config, "running")
         display, say, again = self._display, self._display.say, self._resume_command
         period = config.recovery.checkpoint_seconds
-        with (
-            closing(
-                Reporter(run, config, plan.budget, display, checkpoint, status.update)
-            ) as reporter,
-            closing(Checkpointer(parts, self._store, checkpoint, period)) as checkpointer,
-        ):
-            for line in opening_lines(plan, checkpoint):
+        checkpointer = Checkpointer(parts, self._store, checkpoint, period)
+        reporter = Reporter(run, config, plan.budget, display, checkpoint, status.update)
+        with closing(reporter), closing(checkpointer):
+            for line in messages.opening_lines(plan, checkpoint):
                 say(line)
             supervisor = Supervisor(self._request, parts, run, checkpointer, reporter, self._stop)
             try:
                 supervisor.start(checkpoint)
-                say(training_line(plan))
+                say(messages.training_line(plan))
                 supervisor.train()
             except Exception as error:
                 run.check_in_place()
@@ -197,15 +183,12 @@ class Driver:
             finally:
                 self._summary = supervisor.summary()
                 run.write_summary(self._summary)
-            say(closing_lines(run.path, self._summary, supervisor.score, again))
-            if shortfall := nothing_learnt(config, self._summary, checkpoint):
+            say(messages.closing_lines(run.path, self._summary, supervisor.score, again))
+            if shortfall := messages.nothing_learnt(config, self._summary, checkpoint):
                 say(shortfall)
             if self._summary["env_steps"] > plan.budget.steps_before:
-                say(
-                    bottleneck_line(
-                        reporter.busy_shares, config, self._is_local and not plan.threaded
-                    )
-                )
+                in_turns = self._is_local and not plan.threaded
+                say(messages.bottleneck_line(reporter.busy_shares, config, in_turns))
 
     @contextmanager
     def _explaining_write_errors(self, run: RunFolder) -> Iterator[None]:

@@ -71,7 +71,8 @@ class BestPolicyTracker:
     def begin(self, snapshot: Snapshot, env_steps: int, confirm: bool = True) -> EvaluationRequest:
         self.started_at, self._spent, self._confirming = env_steps, 0, False
         self._mark = self._config.solved_score if confirm else None
-        return self._next_request(snapshot, self.at_least(self._config.episodes))
+        self._request = self._next_request(snapshot, self.at_least(self._config.episodes))
+        return self._request
 
     def record(self, score: Score) -> EvaluationRequest | None:
         """Take the last request's score. If it is too brief, or looks solved, ask for more."""
@@ -79,7 +80,8 @@ class BestPolicyTracker:
         snapshot, self._request = self._request.snapshot, None
         self._spent += sum(score.lengths)
         if episodes := self._episodes_to_play_next(score):
-            return self._next_request(snapshot, episodes)
+            self._request = self._next_request(snapshot, episodes)
+            return self._request
         self.last_evaluated, self._last = snapshot.version, (snapshot, score.mean)
         if self.solved or self.best_mean is None or score.mean >= self.best_mean:
             self.best, self.best_mean = snapshot, score.mean
@@ -89,9 +91,7 @@ class BestPolicyTracker:
         """Ask for the best policy again if the last one lost, since its high score may be luck."""
         if self.best is None or self._last is None or self._last[0] is self.best:
             return None
-        self._requests += 1
-        episodes = self.at_least(self._config.episodes)
-        return EvaluationRequest(self.best, episodes, self._seed, Purpose.SELECTION, self._requests)
+        return self._next_request(self.best, self.at_least(self._config.episodes))
 
     def record_reevaluation(self, score: Score) -> None:
         assert self.best and self._last
@@ -144,10 +144,7 @@ class BestPolicyTracker:
 
     def _next_request(self, snapshot: Snapshot, episodes: int) -> EvaluationRequest:
         self._requests += 1
-        self._request = EvaluationRequest(
-            snapshot, episodes, self._seed, Purpose.SELECTION, self._requests
-        )
-        return self._request
+        return EvaluationRequest(snapshot, episodes, self._seed, Purpose.SELECTION, self._requests)
 
 
 class EvaluationScheduler:

@@ -70,9 +70,8 @@ class InlineBackend:
         return handle
 
     def start_learner(self, state: State | None) -> InlineHandle[Learner]:
-        self._learner = self._own(
-            closing(build_learner(self.plan, self._store, self._board, state))
-        )
+        self._learner = build_learner(self.plan, self._store, self._board, state)
+        self._own(closing(self._learner))
         self._store.follow(self.published().version)
         return InlineHandle(self._learner)
 

@@ -75,10 +75,8 @@ def build_rollout(
 ) -> Rollout:
     agent, config = plan.agent, plan.config
     seed_globals(config.seed + index)  # an environment's constructor may draw from them
-    policy, make = (
-        agent.training_policy(index, device),
-        partial(make_envs, config.env, threads=threads),
-    )
+    policy = agent.training_policy(index, device)
+    make = partial(make_envs, config.env, threads=threads)
     adder, lag = agent.adder(index, policy), agent.store().max_policy_lag
     rollout = Rollout(config, index, make, policy, adder, sink, weights, lag)
     if state:
@@ -89,18 +87,12 @@ def build_rollout(
 def build_learner(
     plan: Plan, source: BatchSource, weights: WeightSink, state: State | None
 ) -> Learner:
-    agent, config, threads, device = (
-        plan.agent,
-        plan.config,
-        plan.learner_threads,
-        learner_device(plan.gpu),
-    )
+    agent, config = plan.agent, plan.config
+    threads, device = plan.learner_threads, learner_device(plan.gpu)
     halves = threads > 1 and isinstance(config, OffPolicyConfig)
     torch.set_num_threads((threads + 1) // 2 if halves else threads)  # each half has its own
     torch.default_generator.manual_seed(config.seed)
     trainer, period = agent.trainer(device), agent.store().broadcast_period
-    if threads == 2 and device == CPU:  # with more, each operation is shared out already
-        trainer.use_a_second_core()
     overlap = {"look_ahead": halves} if device == CPU else {"read_late": True}
     learner = Learner(config.learner, trainer, device, source, weights, period, **overlap)
     if state:

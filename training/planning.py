@@ -106,7 +106,7 @@ def make_plan(
     neighbours = round(actors * hardware.node_cores / hardware.cores) if on_ray else 0
     useful = 1 if not spec.has_images else 2 if hardware.gpu else _MAX_THREADS
     threads = config.learner.threads or max(1, min(hardware.node_cores - neighbours // 3, useful))
-    cpu_share = _cpu_share(actors, threads, hardware) if on_ray else 1.0
+    share = _cpu_share(actors, threads, hardware) if on_ray else 1.0
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
@@ -115,9 +115,7 @@ def make_plan(
         config = _fit_replay(config, spec, room, "replay.capacity" in request.chosen, notices)
     budget = request.budget or Budget(config.steps, config.minutes, started)
     code = pack_user_code() if on_ray else b""
-    return Plan(
-        config, spec, budget, threads, cpu_share, hardware.gpu, threaded, tuple(notices), code
-    )
+    return Plan(config, spec, budget, threads, share, hardware.gpu, threaded, (*notices,), code)
 
 
 def insists_on_gpu(config: Config) -> bool:
@@ -148,10 +146,8 @@ def _working_bytes(config: Config, spec: EnvSpec, available: int) -> int:
     envs, length = config.env_count, config.actors.chunk_length or 1
     rows, held_steps = envs * length, 2 * length
     if isinstance(config, OffPolicyConfig):
-        rows, held_steps = (
-            config.learner.batch_size * config.batches_per_fetch,
-            held_steps + 2 * config.n_step,
-        )
+        rows = config.learner.batch_size * config.batches_per_fetch
+        held_steps += 2 * config.n_step
     each_env = held_steps * spec.frame_bytes * spec.stack + _GAME_BYTES * is_atari(config.env.id)
     needs = make_agent(config, spec).memory(rows)
     needs[f"{envs:,} environments (actors.envs, actors.chunk_steps)"] = envs * each_env

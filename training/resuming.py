@@ -44,18 +44,14 @@ def resumption(
     if new_budget := any(key in overrides for key in _BUDGET):
         settings |= dict.fromkeys(_BUDGET)
     if checkpoint:  # first, since another agent would not know this one's settings
-        _check_unchanged(
-            {"algo": algo_name((settings | overrides).get("algo"))},
-            checkpoint.state["settings"],
-            ["algo"],
-        )
+        algo = algo_name((settings | overrides).get("algo"))
+        _check_unchanged({"algo": algo}, checkpoint.state["settings"], ["algo"])
     config = restore_config(settings | overrides)
     if checkpoint:
         now = as_json(settings_of(config))
         network = (key for key in now if key.startswith("network.") and key != "network.precision")
-        _check_unchanged(
-            now, checkpoint.state["settings"], [*_FIXED, *network, *config.fixed_on_resume]
-        )
+        fixed = [*_FIXED, *network, *config.fixed_on_resume]
+        _check_unchanged(now, checkpoint.state["settings"], fixed)
     request = Request(run.path.name, config, frozenset(overrides), find_agent(config.algo))
     spec, code = checked_traits(request).spec, env_code(config.env)
     request = replace(request, env_code=code)
@@ -72,9 +68,8 @@ def resumption(
         config = config.changed("replay", keep_if_changed=False)
     # The actors that the last machine had are lowered to fit this one, not refused.
     chosen = frozenset(checkpoint.state["chosen"]) - {"actors.count"} | request.chosen
-    return Resumption(
-        replace(request, config=config, chosen=chosen, budget=budget), spec, checkpoint
-    )
+    request = replace(request, config=config, chosen=chosen, budget=budget)
+    return Resumption(request, spec, checkpoint)
 
 
 def _with_budget(
@@ -96,29 +91,19 @@ def _without_stale_results(checkpoint: Checkpoint, config: Config, code: str | N
     """Drop the scores, and the experience, that were of another task. The networks are kept."""
     saved, now = checkpoint.state, as_json(settings_of(config))
     then = saved["settings"]
-    task_now, task_then = _task(now), _task(then)
-    changes = [
-        key for key in task_then | task_now if task_then.get(key, ...) != task_now.get(key, ...)
-    ]
-    left_its_script = (
-        then["env.id"].startswith(f"{NO_IMPORT_PATH}:") and then["env.id"] != now["env.id"]
-    )
-    if (
-        saved.get("env_code", code) != code
-        and not left_its_script
-        and "env.wrappers" not in changes
-    ):
+    new, old = _task(now), _task(then)
+    changes = [key for key in old | new if old.get(key, ...) != new.get(key, ...)]
+    was_in_a_script = then["env.id"].startswith(f"{NO_IMPORT_PATH}:")
+    left_its_script = was_in_a_script and then["env.id"] != now["env.id"]
+    is_other_code = saved.get("env_code", code) != code and not left_its_script
+    if is_other_code and "env.wrappers" not in changes:
         changes.append("the environment's code")
     if not (names := ", ".join(changes + [key for key in _SCORING if now[key] != then[key]])):
         return checkpoint
 
-    tracker = BestPolicyTracker.without_scores(
-        saved["evaluation"]["tracker"], saved["store"]["steps"]
-    )
-    state, files = (
-        saved | {"evaluation": saved["evaluation"] | {"tracker": tracker}},
-        checkpoint.files,
-    )
+    evaluation, files = saved["evaluation"], checkpoint.files
+    tracker = BestPolicyTracker.without_scores(evaluation["tracker"], saved["store"]["steps"])
+    state = saved | {"evaluation": evaluation | {"tracker": tracker}}
     notice = f"Changed since the last checkpoint: {names}. Earlier scores no longer count"
     if changes and not now.get("replay.keep_if_changed"):
         counts = {key: saved["store"][key] for key in ("steps", "samples")}

@@ -37,9 +37,8 @@ class Supervisor:
         self._request, self._parts, self._run = request, parts, run
         self._checkpointer, self._reporter, self._stop = checkpointer, reporter, stop
         config, self._budget = parts.plan.config, parts.plan.budget
-        self._evaluation = EvaluationScheduler(
-            config, run, reporter, parts.evaluate, self._await_score
-        )
+        evaluate, await_score = parts.evaluate, self._await_score
+        self._evaluation = EvaluationScheduler(config, run, reporter, evaluate, await_score)
         self._stop_reason = "error"  # until the run shows otherwise
         self.score: Score | None = None
         """The best policy's closing score."""

@@ -159,17 +159,14 @@ class ThreadedBackend:
 
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan, self._own, self._board = plan, cleanup.enter_context, WeightBoard()
-        self._device, self._cores = (
-            learner_device(plan.gpu),
-            plan.config.learner.threads or usable_cores(),
-        )
+        self._device = learner_device(plan.gpu)
+        self._cores = plan.config.learner.threads or usable_cores()
         self._watched: list[PartThread[Any]] = []
         reuse_freed_memory()
 
     def start_store(self, checkpoint: Checkpoint | None, recovery: RecoveryHooks) -> SharedStore:
-        self._store = self._own(
-            closing(SharedStore(self.plan.agent.store().build(self.plan.budget)))
-        )
+        self._store = SharedStore(self.plan.agent.store().build(self.plan.budget))
+        self._own(closing(self._store))
         fill_store(self._store.call, checkpoint)
         return self._store
 
@@ -184,9 +181,8 @@ class ThreadedBackend:
 
     def start_rollout(self, index: int, state: State | None) -> PartThread[Rollout]:
         threads = math.ceil(_THREADS_PER_CORE * self._cores / self.plan.config.actor_count)
-        build = partial(
-            build_rollout, self.plan, index, self._store, self._board, state, threads, self._device
-        )
+        connected = partial(build_rollout, self.plan, index, self._store, self._board)
+        build = partial(connected, state, threads, self._device)
         rollout = self._watch(PartThread(build, self._device))
         rollout.set_working(True)
         return rollout

@@ -44,9 +44,7 @@ class ServiceHooks(RunHooks):
         words = [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
         words += ["--local"] * local
         if job and not job.is_resubmission:
-            self._spec = JobSpec(
-                name=self._name, job_id=job.id, runtime_env=job.runtime_env, words=words
-            )
+            self._spec = JobSpec(self._name, job.id, job.runtime_env, words)
         else:
             before = load_job_spec(self._name) or JobSpec(name=self._name)
             self._spec = replace(before, job_id=job.id if job else None, begun=True, words=words)

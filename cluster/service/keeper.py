@@ -11,15 +11,8 @@ from ...core.storage.run_folder import RunFolder
 from ...core.storage.status import RunStatus, last_status, read_status, write_status
 from ..internals import install_seconds
 from ..jobs import JobServer
-from .job_specs import (
-    JobSpec,
-    discard_orphans,
-    launch,
-    load_job_spec,
-    new_job_id,
-    relaunch,
-    save_job_spec,
-)
+from . import job_specs
+from .job_specs import JobSpec, load_job_spec, save_job_spec
 from .ledger import Ledger, LedgerDownError
 from .listing import current
 from .paths import run_named, runs_folder
@@ -60,7 +53,7 @@ class Keeper:
         if self._demo:
             self._submit_demo(server)
         if not self._ledger.is_fresh:
-            discard_orphans()
+            job_specs.discard_orphans()
         for name, status in current(self._ledger).items():
             if status.was_cut_short:
                 try:
@@ -96,12 +89,12 @@ class Keeper:
             if count > MAX_RESUBMISSIONS:
                 self._give_up(run, status, message)
                 return
-            job_id, seconds = new_job_id("resume"), status.training_seconds
+            job_id, seconds = job_specs.new_job_id("resume"), status.training_seconds
             job_spec = replace(
                 job_spec, job_id=job_id, begun=False, resubmissions=count, resubmitted_at=seconds
             )
             save_job_spec(job_spec)
-        relaunch(server, job_id, job_spec, resubmission=True)
+        job_specs.relaunch(server, job_id, job_spec, resubmission=True)
         _log.info(
             "Resubmitted %r as %s (%d of %d).", job_spec.name, job_id, count, MAX_RESUBMISSIONS
         )
@@ -119,6 +112,6 @@ class Keeper:
             done.touch()
             self._demo = False
         elif (job := server.state(job_id)) is None:
-            launch(server, job_id, ["train", "cartpole", "--out", "demo"], {})
+            job_specs.launch(server, job_id, ["train", "cartpole", "--out", "demo"], {})
         elif job.ended and job.exit_code != 2:  # it was cut short before it had a folder
             server.delete_ended(job_id, _ENDING_SECONDS)

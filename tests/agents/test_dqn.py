@@ -1,5 +1,4 @@
 import math
-import threading
 from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
@@ -116,26 +115,6 @@ def test_gradients_are_clipped():
     clipped = torch.nn.utils.get_total_norm([p.grad for p in dqn.online.parameters()])
     assert update.metrics["gradient_norm"] > 1
     assert clipped.item() == pytest.approx(0.01, rel=1e-3)
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_a_wide_layer_on_a_second_thread_learns_the_same_to_the_bit(precision):
-    words = "learner.batch_size=4", "learner.target_period_steps=1", "learner.max_gradient_norm=0.1"
-    config = config_for("breakout", "algo=dueling-dqn", f"network.precision={precision}", *words)
-    spec, rng = (
-        EnvSpec({"screen": Field((84, 84), "uint8", stack=4)}, discrete(2)),
-        np.random.default_rng(0),
-    )
-    screens = {"screen": rng.integers(256, size=(12, 4, 84, 84), dtype=np.uint8)}
-    sample = to_device(sample_of(screens, rng.random(12)), CPU)
-    with closing(trainer_for(config, spec)) as plain, closing(trainer_for(config, spec)) as split:
-        split.use_a_second_core()
-        for dqn in (plain, split, plain, split):
-            dqn.refresh(sample)
-            for batch, rate in zip(dqn.prepare(sample), (1e-3, 1e-5, 1e-4), strict=True):
-                dqn.update(batch, rate)
-        np.testing.assert_equal(split.state(), plain.state())
-        assert any(thread.name.startswith("wide layer") for thread in threading.enumerate())
 
 
 def test_a_restored_trainer_makes_the_same_update():

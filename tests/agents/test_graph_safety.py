@@ -76,8 +76,7 @@ def recordings(monkeypatch):
 
         return record
 
-    for module in (dqn, inference):
-        monkeypatch.setattr(module, "graphed", graphed)
+    monkeypatch.setattr("rollick.models.network.graphed", graphed)
     return made
 
 

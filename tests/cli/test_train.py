@@ -141,3 +141,14 @@ def test_bad_input_is_refused_before_ray_starts(rollick, tmp_path, words, messag
     assert message in run.err
     assert "Traceback" not in run.err
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "backend", [("--local",), pytest.param((), marks=pytest.mark.slow)], ids=["local", "ray"]
+)
+def test_a_plain_run_imports_nothing_of_the_service(rollick, backend):
+    program = (sys.executable, "-X", "importtime", "-m", "rollick")
+    words = ("train", "cartpole", "--steps", 100, "eval.clips=0", *backend)
+    imported = rollick(*words, program=program).ends_with(0).err
+    assert "rollick.cluster.launch" in imported
+    assert "rollick.cluster.service" not in imported

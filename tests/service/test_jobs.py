@@ -1,6 +1,7 @@
 """Jobs on a Ray cluster that has no Redis."""
 
 import json
+import shutil
 import sys
 import zipfile
 
@@ -10,7 +11,7 @@ from rollick.agents.registry import restore_config
 from rollick.cluster.internals import install_seconds
 from rollick.core.storage.run_folder import RunFolder
 
-from helpers import config_for, saved_steps, status_of, summary_of, wait_until, write_project
+from helpers import ROOT, config_for, saved_steps, status_of, summary_of, wait_until, write_project
 from plain_cluster import BIN, plain_cluster
 
 slow = pytest.mark.slow
@@ -166,3 +167,13 @@ def test_a_wrong_token_is_refused_at_the_head(cluster, rollick, tmp_path, token)
 def test_bad_input_is_refused_before_anything_is_sent(rollick, tmp_path, words, message):
     (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
     assert message in rollick(*words).ends_with(2).err
+
+
+@pytest.mark.slow
+def test_a_job_takes_the_users_own_agent_along_and_resumes_with_it(cluster, client, tmp_path):
+    shutil.copy(ROOT / "examples/qr_dqn.py", tmp_path)
+    words = ("--algo", "qr_dqn.py:QRDQN", "network.quantiles=4", "--steps", 1200, "--out", "own")
+    client("submit", "cartpole", *words, "--follow").ends_with(0)
+    (tmp_path / "qr_dqn.py").unlink()
+    client("submit", "--resume", "own", "--steps", 1400, "--follow").ends_with(0)
+    assert summary_of(cluster.runs / "own")["updates"] == 50

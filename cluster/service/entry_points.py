@@ -1,7 +1,10 @@
-"""Implements the entry point of a container that runs `ray start`."""
+"""Runs Ray or Redis as a container's entry point, and lets runs save when it is stopped."""
 
 import json
 import os
+import signal
+import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,16 +13,19 @@ from pathlib import Path
 import psutil
 
 from ...training.hardware import available_memory, usable_cores
-from .grace import GRACE_SECONDS, stop_event
+from ..reaper import is_alive
 from .paths import rays_folder
 from .redis_proxy import start_redis_proxy
-from .secrets import redis_password
+from .secrets import create_secrets, redis_password
 
 _SAVING_SECONDS = 50
 _POLL_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
 _MIN_CORES, _MIN_BYTES = 2, 2**30
 _OBJECT_STORE_BYTES = 2**30
+_REDIS_POLL_SECONDS = 0.25
+GRACE_SECONDS = 60
+"""An entry point ends within this long after SIGTERM. The containers allow 70 seconds."""
 
 
 def run_node(command: Sequence[str], share: float | None) -> int:
@@ -35,7 +41,7 @@ def run_node(command: Sequence[str], share: float | None) -> int:
             return 1
         with suppress(psutil.NoSuchProcess):
             vital |= {child for child in ray.children() if child.name() in _VITAL}
-        if not all(map(_is_alive, vital)):  # `ray start` would idle on, and never be restarted
+        if not all(map(is_alive, vital)):  # `ray start` would idle on, and never be restarted
             ray.kill()
     deadline = time.monotonic() + GRACE_SECONDS
     drivers = [process for process in _descendants(ray) if _holds_a_run(process)]
@@ -72,14 +78,38 @@ def _descendants(process: psutil.Process) -> list[psutil.Process]:
     return []
 
 
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def _holds_a_run(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         locks = (Path(f.path) for f in process.open_files() if f.path.endswith("/.lock"))
         return any((lock.parent / "run.json").exists() for lock in locks)
     return False
+
+
+def run_redis(options: Sequence[str]) -> int:
+    """Run Redis. On SIGTERM, wait for its clients, or Ray's head would die while runs save."""
+    create_secrets()
+    asked = stop_event()
+    command = ["redis-server", "-", *options]  # its password is then on no command line
+    redis = psutil.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    with redis.stdin:
+        redis.stdin.write(f"requirepass {redis_password()}\n".encode())
+    while not asked.wait(_REDIS_POLL_SECONDS):
+        if redis.poll() is not None:
+            return 1
+    deadline = time.monotonic() + GRACE_SECONDS
+    while redis.poll() is None and time.monotonic() < deadline and _has_clients(redis):
+        time.sleep(_REDIS_POLL_SECONDS)
+    if redis.poll() is None:
+        redis.terminate()
+    return 1 if redis.wait() else 0
+
+
+def _has_clients(redis: psutil.Process) -> bool:
+    return any(each.status == psutil.CONN_ESTABLISHED for each in redis.net_connections("tcp"))
+
+
+def stop_event() -> threading.Event:
+    asked = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: asked.set())
+    return asked
