@@ -90,8 +90,7 @@ class ManagedActor(ABC, Generic[A]):
                 while self._calls and self._calls[0][0] in ready:
                     ref, then = self._calls.popleft()
                     then(ray.get(ref))
-                    if self._install_seconds:
-                        self._install_seconds = self._silent_seconds = 0.0
+                    self._install_seconds = self._silent_seconds = 0.0  # an answer shows life too
                 self._check_heartbeat(listened_seconds)
                 self._keep_busy(self.actor)
             elif time.monotonic() >= self._restart_at:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import ray
+import torch
 from ray.actor import ActorProxy
 
 from ..core.metrics import Metrics
@@ -41,7 +42,7 @@ class PartActor:
 
     @ray.method
     def build(self, packed_builder: bytes) -> None:
-        """Unpickle a function of the client, which loads torch and the user's code, and call it."""
+        """Unpickle a function of the client, which loads the user's code, and call it."""
         self._prepare()
         part: Part[Any] = pickle.loads(packed_builder)(self._client)
         self._part = self._parts.enter_context(closing(part))
@@ -74,6 +75,7 @@ class PartActor:
         self._parts.close()
 
     def _prepare(self) -> None:
+        torch.set_num_threads(1)  # torch was loaded before this process had its variables
         unblock_stop_signals()
 
     def _send_heartbeats(self) -> None:

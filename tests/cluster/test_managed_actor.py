@@ -96,3 +96,11 @@ def test_a_replacement_waits_its_pause_and_its_death_ends_the_run(start_actor, m
     for _ in range(2):  # the fault stays, whoever asks next
         with pytest.raises(RestartLimitError, match="its process ended"):
             managed.tend({managed.first_call}, 0, 0)
+
+
+def test_a_slow_start_is_not_held_against_an_actor_once_it_is_built(start_actor):
+    managed = start_actor({})
+    managed.tend(set(), 50, 0)
+    managed.is_built = True
+    managed.tend({managed.first_call}, 1, 0)
+    assert managed.actor is not None
