@@ -1,8 +1,9 @@
 """Adders turn an actor's steps into what the replay or the queue stores."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -113,7 +114,13 @@ class NStepAdder(Adder):
         self._stacks: Array = np.empty((0, spec.stack), np.int64)  # each environment's view now
         self._unsent_frames: list[Arrays] = []
         self._frames_numbered = 0
-        self._frames_sent = 0
+        self._frames_sent = self._stream = 0
+
+    def for_stream(self, stream: int) -> Self:
+        """Give an adder of its own for one environment. Nothing may have been added to this one."""
+        twin = copy.copy(self)
+        twin._stream, twin._steps, twin._reached, twin._unsent_frames = stream, [], [], []
+        return twin
 
     def begin(self, observation: Arrays) -> None:
         self._stacks = self._first_stacks(observation)
@@ -144,7 +151,8 @@ class NStepAdder(Adder):
         frames, first_frame = concatenate(self._unsent_frames), self._frames_sent
         self._unsent_frames, self._frames_sent = [], self._frames_numbered
         keep_from = int(in_use[in_use != BLANK].min())
-        return Chunk(self._source, version, columns, priority, frames, first_frame, keep_from)
+        numbers = first_frame, keep_from, self._stream
+        return Chunk(self._source, version, columns, priority, frames, *numbers)
 
     def _first_stacks(self, observation: Arrays) -> Array:
         numbers = self._number(observation)

@@ -10,8 +10,7 @@ import numpy as np
 from ..core.protocols import EnvBatch, Policy
 from ..core.types import Array, Arrays, EnvStep, concatenate, select
 from ..envs.gym_batch import GymBatch
-
-_EPISODES_AT_ONCE = 16
+from ..envs.processes import ProcessBatch
 
 
 class EnvPool:
@@ -22,17 +21,27 @@ class EnvPool:
         self._make_env, self._threads = make_env, ThreadPoolExecutor(threads, "episodes")
         self._map = self._threads.map if threads > 1 else map
         self._envs: list[EnvBatch] = []
+        self._processes: ProcessBatch | None = None  # one such batch holds all the copies
 
     def grow_to(self, count: int) -> range:
-        """Gives the places of all the environments."""
-        while len(self._envs) < count:
+        """Give the places of all the environments."""
+        while len(self._envs) < count and not self._processes:
             self._envs.append(self._make_env())
-        return range(len(self._envs))
+            if isinstance(self._envs[0], ProcessBatch):
+                self._processes = self._envs[0]
+        if self._processes:
+            self._processes.grow_to(count)
+        return range(len(self._processes.copies if self._processes else self._envs))
 
-    def reset(self, place: int, seed: Array) -> Arrays:
-        return self._envs[place].reset(seed)
+    def reset(self, places: list[int], seeds: Array) -> Arrays:
+        if self._processes:
+            return self._processes.reset(seeds, places)
+        pairs = zip(places, seeds[:, None], strict=True)
+        return concatenate([self._envs[place].reset(seed) for place, seed in pairs])
 
     def step(self, places: list[int], actions: Array) -> EnvStep:
+        if self._processes:
+            return self._processes.step(actions, places)
         envs = [self._envs[place] for place in places]
         # For a small environment, making a batch of the results takes longer than the step.
         if gyms := [env for env in envs if isinstance(env, GymBatch)]:
@@ -74,26 +83,29 @@ class EpisodePlayer:
         cap: int,
         record: bool = False,
         threads: int = 1,
+        at_once: int = 16,
     ) -> None:
         self._envs = EnvPool(make_env, threads)
-        self._cap, self._record = cap, record
+        self._cap, self._record, self._at_once = cap, record, at_once
 
     def play(
         self, policy: Policy, seeds: Array, rng: np.random.Generator
     ) -> Iterator[list[Episode]]:
         """Yields the episodes begun so far, after each step of those in play."""
-        idle = list(self._envs.grow_to(min(len(seeds), _EPISODES_AT_ONCE)))
+        idle = list(self._envs.grow_to(min(len(seeds), self._at_once)))
         episodes: list[Episode] = []
         playing: list[Episode] = []
         observations: list[Arrays] = []  # together, a row for each episode in play
         states: list[Arrays] = []
         while playing or len(episodes) < len(seeds):
-            while idle and len(episodes) < len(seeds):
-                place = idle.pop()
-                observations.append(self._envs.reset(place, seeds[[len(episodes)]]))
-                episodes.append(Episode(place, observations[-1], trace=_hash(observations[-1], 0)))
-                states.append(policy.initial_state(1))
-                playing.append(episodes[-1])
+            if len(starting := seeds[len(episodes) :][: len(idle)]):
+                places = [idle.pop() for _ in starting]
+                observations.append(starts := self._envs.reset(places, starting))
+                states.append(policy.initial_state(len(places)))
+                for row, place in enumerate(places):
+                    start = select(starts, slice(row, row + 1))
+                    episodes.append(Episode(place, start, trace=_hash(start, 0)))
+                playing += episodes[-len(places) :]
             actions, extras, state = policy.act(concatenate(observations), concatenate(states), rng)
             step = self._envs.step([episode.place for episode in playing], actions)
             self._count(playing, actions, extras, step)

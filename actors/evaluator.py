@@ -28,7 +28,8 @@ class Evaluator:
         threads: int = 1,
     ) -> None:
         self._epsilon, self._policy, self._clip_maker = config.epsilon, policy, clip_maker
-        self._player = EpisodePlayer(make_env, config.max_episode_steps, threads=threads)
+        cap = config.max_episode_steps
+        self._player = EpisodePlayer(make_env, cap, threads=threads, at_once=config.envs)
         self._work: Iterator[bool] = iter(())
         self._score: Score | None = None
         self._render_error: str | None = None

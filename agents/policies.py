@@ -90,8 +90,11 @@ class ExploringPolicy(GreedyPolicy):
     def set_progress(self, progress: float, metrics: Metrics) -> None:
         start, share = self._exploration.start, self._exploration.decay_share
         left = 1 - progress / share if progress < share else 0.0
-        self.epsilon = epsilons = self._final + left * (start - self._final)
-        metrics.add("actors/epsilon", epsilons.sum(), len(epsilons))
+        self.epsilon = self._epsilons = self._final + left * (start - self._final)
+        metrics.add("actors/epsilon", self._epsilons.sum(), len(self._epsilons))
+
+    def set_rows(self, places: list[int]) -> None:
+        self.epsilon = self._epsilons[places]
 
 
 class SoftmaxPolicy(GreedyPolicy):

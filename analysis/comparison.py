@@ -25,6 +25,8 @@ from .statistics import (
 _SCORING = ("eval.epsilon", "eval.max_episode_steps")
 _IGNORED_SETTINGS = (
     "seed",
+    "env.processes",
+    "eval.envs",
     "eval.clips",
     "eval.final_episodes",
     "eval.final_error",
@@ -102,7 +104,7 @@ class Comparison:
 
     @property
     def cautions(self) -> list[str]:
-        varied = _varying([record.settings for record in self.records])
+        varied = _varying([_identity(record) for record in self.records])
         summaries = [record.summary for record in self.records]
         scores = [summary["score"] for summary in summaries]
         envs_differ = any(key.startswith("env.") for key in varied)

@@ -182,7 +182,7 @@ class ManagedRollout(ManagedPart):
             state = {"rng": fresh_rng_state()} if self.caller.generation else self._first_state
             plan, index, self._options = self._context.plan, self._index, self.placement.options
             client = RolloutClient(self.caller, compress=self.placement.is_remote)
-            build = partial(build_rollout, plan, index, state=state)
+            build = partial(build_rollout, plan, index, state=state, own_pace=True)
             self._spawn_part(RolloutActor, client, lambda own: build(sink=own, weights=own))
 
 

@@ -2,6 +2,8 @@
 
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -42,3 +44,14 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def keeping_globals() -> Iterator[None]:
+    """Leave the generators of the whole process as they were found."""
+    with ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        restoring.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            restoring.callback(torch.set_rng_state, torch.get_rng_state())
+        yield

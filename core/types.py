@@ -118,6 +118,8 @@ class Chunk:
     """The first of `frames` has this number."""
     keep_from: int
     """No later chunk refers to a frame below this number."""
+    stream: int = 0
+    """Where an actor's environments keep their own paces, each numbers its frames by itself."""
 
 
 @dataclass(frozen=True)

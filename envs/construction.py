@@ -1,10 +1,13 @@
 """Makes one Gymnasium environment from its config."""
 
 import copy
+import errno
 import inspect
+import itertools
 import re
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymnasium
@@ -20,6 +23,7 @@ from .spaces import MASK_KEY
 
 Env = gymnasium.Env[Any, Any]
 
+_INDEX = "env_index"
 _MASK_METHODS = ("action_masks", "action_mask")
 _SETTINGS_NAME = re.compile(r"(.*_)?(config|conf|cfg|context|options|params|settings)")
 _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")
@@ -53,6 +57,32 @@ def make_env(config: EnvConfig) -> Env:
             env = MaskFromMethod(env, method)
         if_it_fails.pop_all()
         return env
+
+
+@contextmanager
+def numbered(config: EnvConfig) -> Iterator[EnvConfig]:
+    """Fill in any `env_index` parameter with the lowest number that no live copy on the node has.
+
+    A name for a socket holds the number. The system frees it even if this process is killed.
+    """
+    if _INDEX in config.kwargs or not _takes_index(config):
+        yield config
+        return
+    with socket.socket(socket.AF_UNIX) as holder:
+        for index in itertools.count():
+            try:
+                holder.bind(f"\0rollick-env-{index}")
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+        yield config.model_copy(update={"kwargs": config.kwargs | {_INDEX: index}})
+
+
+def _takes_index(config: EnvConfig) -> bool:
+    if isinstance(source := _source_of(config.id), EnvSpec):
+        source = None if _INDEX in source.kwargs else _entry_point_of(source)
+    return callable(source) and _INDEX in inspect.signature(source).parameters
 
 
 def takes_render_mode(config: EnvConfig) -> bool:

@@ -7,13 +7,16 @@ from .atari import AtariBatch, RenderedAtari
 from .construction import takes_render_mode
 from .gym_batch import GymBatch
 from .probe import closed_batch
+from .processes import ProcessBatch
 from .render_process import RenderProcess
 
 RenderedEnv = RenderedAtari | RenderProcess
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> EnvBatch:
-    return AtariBatch(config, count, threads) if is_atari(config.id) else GymBatch(config, count)
+    if is_atari(config.id):
+        return AtariBatch(config, count, threads)
+    return (ProcessBatch if config.processes else GymBatch)(config, count)
 
 
 def rendering_config(config: EnvConfig) -> EnvConfig | None:

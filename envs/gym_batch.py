@@ -11,12 +11,17 @@ from ..core.errors import NotFiniteError, SpaceError
 from ..core.seeds import seed_globals
 from ..core.types import Array, Arrays, EnvStep
 from ..core.watchdog import Watchdog
-from .construction import Env, make_env
+from .construction import Env, make_env, numbered
 from .leaves import RoundingCheck
 from .spaces import SpaceAdapter, given_mask
 
 ALLOWANCE = 8_192  # environments may print this many characters in each process
 _ROUNDING_BATCHES = 64
+SEVERAL_COPIES = (
+    "Rollick makes several copies of an environment at once; actors.envs and eval.envs ask for "
+    "fewer. If each needs a port or a file to itself, give the constructor a parameter "
+    "`env_index`, and each copy gets a different number."
+)
 
 
 class _LimitedStream:
@@ -58,7 +63,12 @@ class GymBatch:
         self._id, self.envs = config.id, list[Env]()
         with OutputLimit(), ExitStack() as closing:  # all are closed, even if one raises
             for _ in range(count):
-                self.envs.append(make_env(config))
+                try:
+                    self.envs.append(make_env(closing.enter_context(numbered(config))))
+                except Exception as error:
+                    if self.envs:
+                        error.add_note(SEVERAL_COPIES)
+                    raise
                 closing.callback(_close, self.envs[-1])
             first = self.envs[0]
             self.spaces = SpaceAdapter(first.observation_space, first.action_space, config)

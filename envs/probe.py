@@ -1,26 +1,33 @@
 """Tries an environment once, so that what is wrong with it is refused before a run starts."""
 
 import re
+import time
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+import psutil
 
-from ..core.config.defaults import EnvTraits, is_atari
+from ..core.config.defaults import EnvCost, EnvTraits, is_atari
 from ..core.config.loading import suggest
 from ..core.config.presets import PRESETS
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
+from ..core.seeds import keeping_globals
 from ..core.specs import MASK, EnvSpec
 from .atari import AtariBatch
-from .gym_batch import GymBatch
+from .gym_batch import SEVERAL_COPIES, GymBatch
+from .processes import ProcessBatch
 
 _PROBE_STEPS = 2
+_MEASURED_STEPS = 5
 _RESET_ARGUMENTS = re.compile(r"reset\(\) got an unexpected keyword argument '(seed|options)'")
 _NOT_THE_USERS = (Path(__file__).resolve().parents[1], Path(gymnasium.__file__).resolve().parent)
 _OUR_FOLDERS = ("agents", "core", "envs", "models")
@@ -30,22 +37,74 @@ def probe(config: EnvConfig) -> EnvSpec:
     return probe_traits(config).spec
 
 
-def probe_traits(config: EnvConfig) -> EnvTraits:
-    """Probe an environment. With `env.action_masks` unset, the spec has a mask if it shows one."""
+def probe_traits(config: EnvConfig, thorough: bool = False) -> EnvTraits:
+    """Probe an environment. With `env.action_masks` unset, the spec has a mask if it shows one.
+
+    A `thorough` probe also measures a copy, and tries a second one beside it.
+    """
     with refusing(f"the environment {config.id!r}", config.id):
         if is_atari(config.id):
             with closing(AtariBatch(config, 1)) as games:
                 return EnvTraits(games.spec)
-        looking = config.action_masks is not False
-        with closing(GymBatch(config.model_copy(update={"action_masks": looking}), 1)) as batch:
-            observation = batch.reset(np.zeros(1, int))
-            for _ in range(_PROBE_STEPS):
-                first_allowed = observation[MASK].argmax(1) if looking else np.zeros(1, int)
-                observation = batch.step(first_allowed).observation
-    spec = batch.spec
-    if config.action_masks is None and not batch.has_shown_a_mask:
-        spec = replace(spec, fields=spec.network_fields)
-    return EnvTraits(spec, *_limits(batch.envs[0]))
+        looking = config.model_copy(update={"action_masks": config.action_masks is not False})
+        before = psutil.Process().memory_info().rss
+        with closing(GymBatch(looking, 1)) as batch:
+            deque(_play(batch, 0, _PROBE_STEPS))
+            spec = batch.spec
+            if config.action_masks is None and not batch.has_shown_a_mask:
+                spec = replace(spec, fields=spec.network_fields)
+            traits = EnvTraits(spec, *_limits(batch.envs[0]))
+            if not thorough:
+                return traits
+            nbytes = max(0, psutil.Process().memory_info().rss - before)
+            cost = EnvCost(*_step_seconds(batch), nbytes)
+            interferes = config.processes is None and _interferes(batch, looking)
+        if interferes:
+            _check_two_processes(looking)
+        return replace(traits, cost=cost, interferes=interferes)
+
+
+def _play(batch: GymBatch, seed: int, steps: int = _MEASURED_STEPS) -> Iterator[bytes]:
+    """Reset and step a copy, taking the first allowed action, and give what each call showed."""
+    observation = batch.reset(np.array([seed]))
+    yield b"".join(array.tobytes() for array in observation.values())
+    for _ in range(steps):
+        step = batch.step(observation[MASK].argmax(1) if MASK in observation else np.zeros(1, int))
+        observation = step.observation
+        yield b"".join(a.tobytes() for a in (*observation.values(), step.reward, step.ended))
+
+
+def _step_seconds(batch: GymBatch) -> tuple[float, float]:
+    """Give a step's median time by the clock and on the CPU."""
+    times = [(time.perf_counter(), time.thread_time()) for _ in _play(batch, 0)]
+    wall, cpu = np.median(np.diff(times, axis=0), axis=0).tolist()
+    return wall, cpu
+
+
+def _interferes(batch: GymBatch, config: EnvConfig) -> bool:
+    """Say whether a second copy fails, or changes an episode that otherwise repeats for a seed."""
+    alone, beside = list(_play(batch, 0)), []
+    try:
+        with closing(GymBatch(config, 1)) as other:
+            others_turns = _play(other, 1, 2 * _MEASURED_STEPS + 1)
+            for shown in _play(batch, 0):
+                beside.append(shown)
+                with keeping_globals():  # to share only the global generators does no harm
+                    deque(islice(others_turns, 2))
+    except Exception:
+        return True
+    return beside != alone and list(_play(batch, 0)) == alone
+
+
+def _check_two_processes(config: EnvConfig) -> None:
+    try:
+        with closing(ProcessBatch(config, 2)) as both:
+            both.reset(np.arange(2))
+    except Exception as error:
+        raise RefusedError(
+            f"cannot use two copies of the environment {config.id!r}, even in a process each: "
+            f"{type(error).__name__}: {error}. {SEVERAL_COPIES}"
+        ) from error
 
 
 def closed_batch(config: EnvConfig) -> GymBatch:

@@ -84,15 +84,15 @@ class FrameStore:
     def __init__(self, spec: EnvSpec, capacity: int) -> None:
         self._fields = spec.fields
         self.ring = Ring("frames", spec.fields, capacity)
-        self._recent: dict[int, Array] = {}  # by actor: ids of the frames it may yet refer to
+        self._recent: dict[tuple[int, int], Array] = {}  # the frames that a stream may yet refer to
 
     def add(self, chunk: Chunk) -> Arrays:
         """Store a chunk's frames, and give its columns of observations with ids for its numbers."""
         ids = self.ring.append(chunk.frames)
-        recent = self._recent.get(chunk.source, ids[:0])
+        recent = self._recent.get(stream := (chunk.source, chunk.stream), ids[:0])
         known = np.concatenate([[LOST], recent, ids])
         offset = chunk.first_frame - len(recent) - 1
-        self._recent[chunk.source] = known[max(1, chunk.keep_from - offset) :]
+        self._recent[stream] = known[max(1, chunk.keep_from - offset) :]
 
         def translate(numbers: Array) -> Array:
             return np.where(numbers == BLANK, BLANK, known[np.maximum(0, numbers - offset)])

@@ -57,7 +57,7 @@ class ReplaySpec(StoreSpec):
         chunk_samples = config.actors.chunk_steps * config.replay.samples_per_step
         self.max_credit = 2 * (self.batch_size * self.batches_per_fetch + chunk_samples)
         steps_in_play = config.n_step + env.stack
-        if config.actor_count > 1:  # other actors' frames arrive between an actor's own
+        if config.actor_count > 1 or config.env.processes:  # other streams' frames come between
             steps_in_play += config.actors.chunk_length
         spare_share = min(1.0, _SPARE_FRAME_BYTES / env.frame_bytes)
         self.frame_capacity = math.ceil(config.replay.capacity * (1 + spare_share))

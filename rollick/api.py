@@ -2,7 +2,6 @@
 
 import copy
 import os
-import random
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 import torch
 from torch import nn
 
@@ -24,6 +22,7 @@ from .core.config.defaults import is_atari
 from .core.config.loading import settings_from
 from .core.config.settings import Settings
 from .core.errors import RefusedError
+from .core.seeds import keeping_globals
 from .core.storage.run_folder import RunFolder
 from .core.user_code import NO_IMPORT_PATH, forget_edited_files, providing, reference_to
 from .training.driver import Outcome
@@ -148,15 +147,11 @@ def _registered(env_id: str) -> dict[str, Any]:
 def _in_callers_process(provided: Mapping[str, Any]) -> Iterator[None]:
     """Leave the caller's random generators, and torch's threads, as they were found."""
     forget_edited_files()
-    threads, torch_state = torch.get_num_threads(), torch.get_rng_state()
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    threads = torch.get_num_threads()
     try:
-        with providing(provided):
+        with keeping_globals(), providing(provided):
             yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        torch.set_rng_state(torch_state)
         torch.set_num_threads(threads)
 
 

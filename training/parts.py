@@ -72,13 +72,14 @@ def build_rollout(
     state: State | None,
     threads: int = 1,
     device: torch.device = CPU,
+    own_pace: bool = False,
 ) -> Rollout:
     agent, config = plan.agent, plan.config
     seed_globals(config.seed + index)  # an environment's constructor may draw from them
     policy = agent.training_policy(index, device)
     make = partial(make_envs, config.env, threads=threads)
     adder, lag = agent.adder(index, policy), agent.store().max_policy_lag
-    rollout = Rollout(config, index, make, policy, adder, sink, weights, lag)
+    rollout = Rollout(config, index, make, policy, adder, sink, weights, lag, own_pace)
     if state:
         rollout.restore(state)
     return rollout

@@ -20,6 +20,7 @@ from ..core.user_code import pack_user_code, unpack_user_code
 from ..learner.device import gpu_fault, learner_device
 from .hardware import available_memory, usable_cores
 from .requests import Request
+from .simulators import copy_bytes, fit_copies
 
 GIB = 2**30
 _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
@@ -92,7 +93,8 @@ def make_plan(
         request = request.refitted(gpu_cores=hardware.cores)
     if hardware.gpu_fault:
         notices.append(f"Training on the CPU: there is a GPU, but {hardware.gpu_fault}.")
-    config = request.config
+    config, chosen_copies = fit_copies(request, hardware.cores, hardware.memory, on_ray)
+    notices += chosen_copies
     emulates = is_atari(config.env.id) and isinstance(config, OffPolicyConfig)
     threaded = hardware.gpu and emulates and not on_ray and not has_one_thread
     fitted = _actors_for(config, hardware) if on_ray else _THREADED_ACTORS if threaded else 1
@@ -110,7 +112,7 @@ def make_plan(
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
-    room = max(0, room - _working_bytes(config, spec, max(0, room)))
+    room = max(0, room - _working_bytes(config, spec, copy_bytes(request, config), max(0, room)))
     if isinstance(config, OffPolicyConfig):
         config = _fit_replay(config, spec, room, "replay.capacity" in request.chosen, notices)
     budget = request.budget or Budget(config.steps, config.minutes, started)
@@ -141,7 +143,7 @@ def _actors_for(config: Config, hardware: Hardware) -> int:
     return max(1, min(wanted, config.actors.envs // _MIN_ENVS_PER_ACTOR))
 
 
-def _working_bytes(config: Config, spec: EnvSpec, available: int) -> int:
+def _working_bytes(config: Config, spec: EnvSpec, process_bytes: int, available: int) -> int:
     """Estimate what the run needs beyond its store and its processes, or refuse it as too much."""
     envs, length = config.env_count, config.actors.chunk_length or 1
     rows, held_steps = envs * length, 2 * length
@@ -151,6 +153,8 @@ def _working_bytes(config: Config, spec: EnvSpec, available: int) -> int:
     each_env = held_steps * spec.frame_bytes * spec.stack + _GAME_BYTES * is_atari(config.env.id)
     needs = make_agent(config, spec).memory(rows)
     needs[f"{envs:,} environments (actors.envs, actors.chunk_steps)"] = envs * each_env
+    copies = config.actors.envs_per_actor + config.eval.envs  # as on a node with one actor
+    needs[f"{copies:,} processes (actors.envs, eval.envs)"] = copies * process_bytes
     if (needed := max(0, sum(needs.values()) - _ORDINARY_BYTES)) > available:
         raise RefusedError(
             f"the run needs about {needed / GIB:,.1f} GiB, most of it for "

@@ -74,15 +74,17 @@ def prepared(request: Request, resolve_paths: bool = True) -> tuple[Request, Env
     given = with_files_moved(request.given, Path.resolve) if resolve_paths else request.given
     env_id = canonical_id(str(given.get("env.id", request.config.env.id)))
     request = request.refitted(env_id=env_id, chosen=given)
-    request = request.refitted(traits=(traits := checked_traits(request)))
+    request = request.refitted(traits=(traits := checked_traits(request, thorough=True)))
     return replace(request, env_code=env_code(request.config.env)), traits.spec
 
 
-def checked_traits(request: Request) -> EnvTraits:
+def checked_traits(request: Request, thorough: bool = False) -> EnvTraits:
     """Refuse an environment that cannot be made, or that the algorithm cannot learn."""
     env = request.config.env
     if env.screen_size != FULL_SIZE and not is_atari(env.id):
         raise RefusedError("env.screen_size is for Atari; use the wrapper ResizeObservation")
-    traits = probe_traits(env)
+    if env.processes and is_atari(env.id):
+        raise RefusedError("env.processes is not for Atari, whose emulator has threads of its own")
+    traits = probe_traits(env, thorough)
     request.algorithm(request.config, traits.spec).check()
     return traits

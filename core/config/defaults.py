@@ -76,12 +76,25 @@ def is_atari(env_id: str) -> bool:
 
 
 @dataclass(frozen=True)
+class EnvCost:
+    """Says what one copy of an environment took when it was probed."""
+
+    step_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    """The part of a step that was computing in this process, and not waiting."""
+    nbytes: int = 0
+
+
+@dataclass(frozen=True)
 class EnvTraits:
     """Holds what probing an environment found out about it."""
 
     spec: EnvSpec
     time_limit: int | None = None
     reward_threshold: float | None = None
+    cost: EnvCost = EnvCost()
+    interferes: bool = False
+    """Whether two copies in one process disturb each other."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +120,10 @@ class Task:
         """Give a preset's settings, or those fitted to an environment that has none."""
         kind, own = self._preset
         defaults = _KINDS.get(kind) or (_fitted(self.traits, self._steps) if self.traits else {})
+        if self.traits and self.traits.interferes:
+            own = own | {"env.processes": True}
+        if self.traits and (copies := self.chosen.get("actors.envs")) and not is_atari(self.env_id):
+            own = own | {"eval.envs": min(int(float(copies)), 16)}  # a copy may be costly
         return defaults | own | ({"steps": None} if self.chosen.get("minutes") is not None else {})
 
     @property

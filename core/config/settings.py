@@ -53,6 +53,8 @@ class EnvConfig(Section):
     """Lists `gymnasium.wrappers` names or `file.py:Name`, with any arguments, innermost first."""
     action_masks: bool | None = None
     """If true, action masks are obeyed. If unset, they are obeyed if one appears at the start."""
+    processes: bool | None = None
+    """If true, each copy has a process to itself. If unset, slow or interfering copies have."""
     flatten: bool = False
     """If true, the whole observation is read as one vector, images too."""
     float64: bool = True
@@ -174,6 +176,8 @@ class EvalConfig(Section):
 
     episodes: Count = 10
     """Each evaluation plays at least this many episodes."""
+    envs: Count = Field(default=16, le=1_024)
+    """An evaluation plays up to this many episodes at once, each on a copy of the environment."""
     least_steps: Whole = Field(default=0, ge=0)
     """Where episodes are short, an evaluation plays more of them, up to about this many steps."""
     final_episodes: Count = 10

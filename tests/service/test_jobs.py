@@ -9,6 +9,7 @@ import pytest
 
 from rollick.agents.registry import restore_config
 from rollick.cluster.internals import install_seconds
+from rollick.core.config.loading import settings_of
 from rollick.core.storage.run_folder import RunFolder
 
 from helpers import ROOT, config_for, saved_steps, status_of, summary_of, wait_until, write_project
@@ -56,7 +57,7 @@ def test_a_job_gets_the_users_code_and_exact_arguments_and_no_old_runs(cluster, 
 
 @slow
 def test_a_plain_job_never_writes_to_its_temporary_folder(cluster, client, tmp_path):
-    RunFolder.create(tmp_path / "project/old", config_for("cartpole"))
+    RunFolder.create(tmp_path / "project/old", settings_of(config_for("cartpole")))
     (tmp_path / "project/mine.yaml").write_text("preset: gridworld\nsteps: 300\n")
     plainly = ("job", "submit", "--working-dir", "project", "--")
     script = 'test ! -e old/run.json && rollick train mine.yaml --local --out "$1"'

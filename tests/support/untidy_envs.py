@@ -4,11 +4,14 @@ At each of five steps a signal shows one of three colours, and naming it pays `p
 score is 5, and a policy that cannot see the signal scores 1.7.
 """
 
+import fcntl
 import os
 import random
+import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -175,3 +178,62 @@ class Vast(Signal):
 
     def observe(self):
         return np.zeros(self.observation_space.shape, np.float32)
+
+
+class OnOneEngine(Signal):
+    """All the copies in a process drive one simulation, and nothing raises."""
+
+    engine = {}  # noqa: RUF012
+    colour = property(lambda s: s.engine["colour"], lambda s, x: s.engine.update(colour=x))
+    time = property(lambda s: s.engine["time"], lambda s, x: s.engine.update(time=x))
+
+
+class OnlyOne(Signal):
+    """Its engine can be started once in a process."""
+
+    is_running = False
+
+    def __init__(self):
+        super().__init__()
+        assert not OnlyOne.is_running, "the engine is already running"
+        OnlyOne.is_running = True
+
+    def close(self):
+        OnlyOne.is_running = False
+
+
+class Numbered(Signal):
+    """Locks the file in `folder` that has its number, as a simulator would take a port."""
+
+    def __init__(self, folder, env_index=0, step_seconds=0.0):
+        super().__init__(step_seconds=step_seconds)
+        self.file = Path(folder, f"{env_index}.number").open("w")  # noqa: SIM115
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.file.close()
+            raise
+
+    def close(self):
+        self.file.close()
+
+
+class Unnumbered(Numbered):
+    def __init__(self, folder):
+        super().__init__(folder)
+
+
+class Gated(Signal):
+    """A step waits while `folder` has a file `wait-N`, and crashes if it has `crash-N`."""
+
+    def __init__(self, folder, env_index=0):
+        super().__init__()
+        self.gate, self.crash = (Path(folder, f"{name}-{env_index}") for name in ("wait", "crash"))
+        Path(folder, f"made-{env_index}").write_text(f"{os.getpid()} {'torch' in sys.modules}")
+
+    def step(self, action):
+        while self.gate.exists():
+            time.sleep(0.01)
+        if self.crash.exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)

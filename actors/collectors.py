@@ -1,0 +1,156 @@
+"""Collectors play a policy in an actor's environments, until an adder has enough to send."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..core.metrics import Metrics
+from ..core.protocols import EnvBatch, Policy
+from ..core.seeds import Purpose, env_seeds
+from ..core.types import Array, Arrays, EnvStep, concatenate, select
+from ..envs.processes import ProcessBatch
+from .adders import Adder, NStepAdder
+from .episodes import EpisodePlayer
+
+
+class Collector(Protocol):
+    """Plays for one chunk or trajectory at each call."""
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> Adder:
+        """Give the adder to flush."""
+
+    def close(self) -> None: ...
+
+
+class StepCollector:
+    """Plays a fixed number of steps. Episodes run on from one chunk to the next."""
+
+    def __init__(self, envs: EnvBatch, count: int, length: int) -> None:
+        self._envs, self._length = envs, length
+        self._observation: Arrays | None = None
+        self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> Adder:
+        if self._observation is None:
+            count = len(self._returns)
+            self._observation = self._envs.reset(env_seeds(rng, Purpose.TRAINING, count))
+            self._state = policy.initial_state(count)
+            adder.begin(self._observation)
+        for _ in range(self._length):
+            actions, extras, self._state = policy.act(self._observation, self._state, rng)
+            step = self._envs.step(actions)
+            adder.add(actions, extras, step)
+            self._observation = step.observation
+            self._returns += step.reward
+            self._lengths += 1
+            if (ended := step.ended).any():
+                metrics.add_episodes(self._returns[ended], self._lengths[ended])
+                self._returns[ended], self._lengths[ended] = 0, 0
+                for name, fresh in policy.initial_state(int(ended.sum())).items():
+                    self._state[name] = self._state[name].copy()  # the adder may hold it
+                    self._state[name][ended] = fresh
+        return adder
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class EpisodeCollector:
+    """Plays one whole episode for each environment, and adds them end to end."""
+
+    def __init__(self, make_env: Callable[[], EnvBatch], count: int, max_steps: int) -> None:
+        self._count, self._player = count, EpisodePlayer(make_env, max_steps, record=True)
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> Adder:
+        seeds = env_seeds(rng, Purpose.TRAINING, self._count)
+        for episode in deque(self._player.play(policy, seeds, rng), maxlen=1).pop():
+            adder.begin(episode.start)
+            for step in episode.steps:
+                adder.add(*step)
+            metrics.add_episodes([episode.reward], [episode.length])
+        return adder
+
+    def close(self) -> None:
+        self._player.close()
+
+
+@dataclass
+class _Stream:
+    adder: Adder
+    observation: Arrays
+    state: Arrays
+    acted: tuple[Array, Arrays] | None = None
+    score: float = 0.0
+    length: int = 0
+    unsent: int = 0
+
+
+class AsyncCollector:
+    """Lets each copy step at its own pace, so that a slow step or reset holds up no other.
+
+    The copies that are ready share one pass of the network. Each has an adder of its own.
+    """
+
+    def __init__(self, envs: ProcessBatch, length: int, stall_seconds: float) -> None:
+        self._envs, self._length, self._stall_seconds = envs, length, stall_seconds
+        self._streams: list[_Stream] = []
+
+    def collect(
+        self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
+    ) -> Adder:
+        if not self._streams:
+            assert isinstance(adder, NStepAdder)
+            self._begin(policy, adder, rng)
+        while True:
+            fullest = max(self._streams, key=lambda stream: stream.unsent)
+            is_due = fullest.unsent >= self._length
+            steps = self._envs.answers(self._stall_seconds, block=not is_due)
+            for place, step in steps.items():
+                self._record(self._streams[place], step, policy, metrics)
+            if steps:
+                self._act(list(steps), policy, rng)
+            if is_due:
+                fullest.unsent = 0
+                return fullest.adder
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _begin(self, policy: Policy, adder: NStepAdder, rng: np.random.Generator) -> None:
+        places = list(range(len(self._envs.copies)))
+        first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)))
+        for place in places:
+            own, observation = adder.for_stream(place), select(first, slice(place, place + 1))
+            own.begin(observation)
+            self._streams.append(_Stream(own, observation, policy.initial_state(1)))
+        self._act(places, policy, rng)
+
+    def _act(self, places: list[int], policy: Policy, rng: np.random.Generator) -> None:
+        streams = [self._streams[place] for place in places]
+        observation = concatenate([stream.observation for stream in streams])
+        policy.set_rows(places)
+        actions, extras, state = policy.act(
+            observation, concatenate([s.state for s in streams]), rng
+        )
+        for index, (place, stream) in enumerate(zip(places, streams, strict=True)):
+            row = slice(index, index + 1)
+            stream.acted, stream.state = (actions[row], select(extras, row)), select(state, row)
+            self._envs.copies[place].send("step", actions[row])
+
+    def _record(self, stream: _Stream, step: EnvStep, policy: Policy, metrics: Metrics) -> None:
+        assert stream.acted
+        stream.adder.add(*stream.acted, step)
+        stream.observation, stream.unsent = step.observation, stream.unsent + 1
+        stream.score, stream.length = stream.score + float(step.reward[0]), stream.length + 1
+        if step.ended[0]:
+            metrics.add_episodes([stream.score], [stream.length])
+            stream.score, stream.length, stream.state = 0.0, 0, policy.initial_state(1)
