@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ..core.config.settings import RecoveryConfig
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, Policy
 from ..core.seeds import Purpose, env_seeds
@@ -92,6 +93,8 @@ class _Stream:
     score: float = 0.0
     length: int = 0
     unsent: int = 0
+    losses: int = 0
+    """How often its process has crashed or hung since it last finished an episode."""
 
 
 class AsyncCollector:
@@ -100,22 +103,31 @@ class AsyncCollector:
     The copies that are ready share one pass of the network. Each has an adder of its own.
     """
 
-    def __init__(self, envs: ProcessBatch, length: int, stall_seconds: float) -> None:
-        self._envs, self._length, self._stall_seconds = envs, length, stall_seconds
-        self._streams: list[_Stream] = []
+    def __init__(self, envs: ProcessBatch, length: int, recovery: RecoveryConfig) -> None:
+        self._envs, self._length, self._recovery = envs, length, recovery
+        self._streams: dict[int, _Stream] = {}
 
     def collect(
         self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
     ) -> Adder:
+        assert isinstance(adder, NStepAdder)
         if not self._streams:
-            assert isinstance(adder, NStepAdder)
-            self._begin(policy, adder, rng)
+            self._begin(places := list(range(len(self._envs.copies))), policy, adder, rng)
+            self._act(places, policy, rng)
         while True:
-            fullest = max(self._streams, key=lambda stream: stream.unsent)
+            fullest = max(self._streams.values(), key=lambda stream: stream.unsent)
             is_due = fullest.unsent >= self._length
-            steps = self._envs.answers(self._stall_seconds, block=not is_due)
+            steps = self._envs.answers(self._recovery.stall_seconds, block=not is_due)
             for place, step in steps.items():
-                self._record(self._streams[place], step, policy, metrics)
+                if isinstance(step, EnvStep):
+                    self._record(self._streams[place], step, policy, metrics)
+                    continue
+                if (losses := self._streams[place].losses + 1) > self._recovery.restarts:
+                    raise step
+                self._envs.replace(place)
+                self._begin([place], policy, adder, rng)
+                self._streams[place].losses = losses
+                metrics.replaced_copies.append(step)
             if steps:
                 self._act(list(steps), policy, rng)
             if is_due:
@@ -125,14 +137,14 @@ class AsyncCollector:
     def close(self) -> None:
         self._envs.close()
 
-    def _begin(self, policy: Policy, adder: NStepAdder, rng: np.random.Generator) -> None:
-        places = list(range(len(self._envs.copies)))
-        first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)))
-        for place in places:
-            own, observation = adder.for_stream(place), select(first, slice(place, place + 1))
+    def _begin(
+        self, places: list[int], policy: Policy, adder: NStepAdder, rng: np.random.Generator
+    ) -> None:
+        first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)), places)
+        for row, place in enumerate(places):
+            own, observation = adder.for_stream(place), select(first, slice(row, row + 1))
             own.begin(observation)
-            self._streams.append(_Stream(own, observation, policy.initial_state(1)))
-        self._act(places, policy, rng)
+            self._streams[place] = _Stream(own, observation, policy.initial_state(1))
 
     def _act(self, places: list[int], policy: Policy, rng: np.random.Generator) -> None:
         streams = [self._streams[place] for place in places]
@@ -154,3 +166,4 @@ class AsyncCollector:
         if step.ended[0]:
             metrics.add_episodes([stream.score], [stream.length])
             stream.score, stream.length, stream.state = 0.0, 0, policy.initial_state(1)
+            stream.losses = 0

@@ -85,5 +85,5 @@ def _collector_for(
         return EpisodeCollector(partial(make_envs, 1), count, config.eval.max_episode_steps)
     envs = make_envs(count)
     if own_pace and isinstance(envs, ProcessBatch):
-        return AsyncCollector(envs, length, config.recovery.stall_seconds)
+        return AsyncCollector(envs, length, config.recovery)
     return StepCollector(envs, count, length)

@@ -13,6 +13,8 @@ class Metrics:
         self.sums: defaultdict[str, float] = defaultdict(float)
         self.counts: defaultdict[str, int] = defaultdict(int)
         self.busy_seconds: defaultdict[str, float] = defaultdict(float)
+        self.replaced_copies: list[Exception] = []
+        """Holds the fault of each environment's process that an actor has replaced."""
 
     def add(self, name: str, total: float, count: int = 1) -> None:
         if count:
@@ -36,6 +38,7 @@ class Metrics:
             self.add(name, total, other.counts[name])
         for part, seconds in other.busy_seconds.items():
             self.busy_seconds[part] += seconds
+        self.replaced_copies += other.replaced_copies
 
     def drain(self) -> "Metrics":
         """Hand over what was gathered, and start again."""

@@ -28,6 +28,7 @@ from .processes import ProcessBatch
 
 _PROBE_STEPS = 2
 _MEASURED_STEPS = 5
+_CONFIRMATIONS = 8  # an environment that ignores its seed may look disturbed once by chance
 _RESET_ARGUMENTS = re.compile(r"reset\(\) got an unexpected keyword argument '(seed|options)'")
 _NOT_THE_USERS = (Path(__file__).resolve().parents[1], Path(gymnasium.__file__).resolve().parent)
 _OUR_FOLDERS = ("agents", "core", "envs", "models")
@@ -83,17 +84,21 @@ def _step_seconds(batch: GymBatch) -> tuple[float, float]:
 
 def _interferes(batch: GymBatch, config: EnvConfig) -> bool:
     """Say whether a second copy fails, or changes an episode that otherwise repeats for a seed."""
-    alone, beside = list(_play(batch, 0)), []
+    alone = list(_play(batch, 0))
+
+    def is_disturbed(other: GymBatch) -> bool:
+        beside, others_turns = [], _play(other, 1, 2 * _MEASURED_STEPS + 1)
+        for shown in _play(batch, 0):
+            beside.append(shown)
+            with keeping_globals():  # to share only the global generators does no harm
+                deque(islice(others_turns, 2))
+        return beside != alone and list(_play(batch, 0)) == alone
+
     try:
         with closing(GymBatch(config, 1)) as other:
-            others_turns = _play(other, 1, 2 * _MEASURED_STEPS + 1)
-            for shown in _play(batch, 0):
-                beside.append(shown)
-                with keeping_globals():  # to share only the global generators does no harm
-                    deque(islice(others_turns, 2))
+            return all(is_disturbed(other) for _ in range(_CONFIRMATIONS))
     except Exception:
         return True
-    return beside != alone and list(_play(batch, 0)) == alone
 
 
 def _check_two_processes(config: EnvConfig) -> None:

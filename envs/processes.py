@@ -18,6 +18,8 @@ from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn
 
+import psutil
+
 from ..core import clock
 from ..core.config.settings import EnvConfig
 from ..core.errors import DiedError, StalledError
@@ -31,9 +33,13 @@ from .gym_batch import SEVERAL_COPIES, GymBatch
 _CLOSING_SECONDS = 4
 _POLL_SECONDS = 0.25
 
+LostError = DiedError | StalledError
+
 
 class EnvProcess:
     """Sends requests to one copy's process. It answers them in order."""
+
+    pid: int
 
     def __init__(self, pipe: Connection) -> None:
         self.pipe = pipe
@@ -78,20 +84,20 @@ class ProcessBatch:
             if_it_fails.pop_all()
 
     def grow_to(self, count: int) -> None:
-        first = len(self.copies)
-        for _ in range(first, count):
-            ours, theirs = Pipe()
-            with theirs:
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            self.copies.append(EnvProcess(ours))
-            # The run has seeded `random`, and a constructor may draw from the global generators.
-            self.copies[-1].send("constructor", *self._setup, random.getrandbits(32))
-        for copy in self.copies[first:]:
-            try:
-                self.spec = copy.receive()
-            except Exception as error:
-                error.add_note(SEVERAL_COPIES)
-                raise
+        self.copies += (new := [self._fork() for _ in range(len(self.copies), count)])
+        for copy in new:
+            self._await_constructor(copy)
+
+    def replace(self, place: int) -> None:
+        """End a copy that has crashed or hangs, with all that it started, and make another."""
+        old = self.copies[place]
+        with suppress(ProcessLookupError):
+            os.killpg(old.pid, signal.SIGKILL)  # its id is not reused until the batch is closed
+        with suppress(EOFError, OSError), old.pipe:
+            while old.pipe.poll(_CLOSING_SECONDS):  # it holds its `env_index` until it has gone
+                old.pipe.recv()
+        self.copies[place] = self._fork()
+        self._await_constructor(self.copies[place])
 
     def reset(self, seeds: Array, places: Iterable[int] | None = None) -> Arrays:
         observations: list[Arrays] = self._call_each("reset", seeds, places)
@@ -101,22 +107,42 @@ class ProcessBatch:
         steps: list[EnvStep] = self._call_each("step", actions, places)
         return concatenate(steps)
 
-    def answers(self, stall_seconds: float, block: bool) -> dict[int, EnvStep]:
-        """Give the steps that have ended, by place, when every copy has been sent one."""
+    def answers(self, stall_seconds: float, block: bool) -> dict[int, EnvStep | LostError]:
+        """Give the steps that have ended or never will, by place. Each copy must be in one."""
         ready = set(wait([copy.pipe for copy in self.copies], _POLL_SECONDS * block))
-        oldest = min((c.sent_at for c in self.copies if c.pipe not in ready), default=None)
-        if oldest is not None and clock.now() - oldest > stall_seconds:
-            raise StalledError(
-                f"an environment's step or reset took more than {stall_seconds:g} s "
-                f"(recovery.stall_seconds)"
-            )
-        return {i: copy.receive() for i, copy in enumerate(self.copies) if copy.pipe in ready}
+        answers: dict[int, EnvStep | LostError] = {}
+        overdue = clock.now() - stall_seconds
+        for place, copy in enumerate(self.copies):
+            if copy.pipe in ready:
+                try:
+                    answers[place] = copy.receive()
+                except DiedError as error:
+                    answers[place] = error
+            elif copy.sent_at < overdue:
+                limit = f"{stall_seconds:g} s (recovery.stall_seconds)"
+                answers[place] = StalledError(f"an environment's step took more than {limit}")
+        return answers
 
     def close(self) -> None:
         for copy in self.copies:
             copy.pipe.close()
         self._control.close()
         self._fork_server.wait()
+
+    def _fork(self) -> EnvProcess:
+        ours, theirs = Pipe()
+        with theirs:
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        # The run has seeded `random`, and a constructor may draw from the global generators.
+        (copy := EnvProcess(ours)).send("constructor", *self._setup, random.getrandbits(32))
+        return copy
+
+    def _await_constructor(self, copy: EnvProcess) -> None:
+        try:
+            copy.pid, self.spec = copy.receive()
+        except Exception as error:
+            error.add_note(SEVERAL_COPIES)
+            raise
 
     def _call_each(self, method: str, rows: Array, places: Iterable[int] | None) -> list[Any]:
         copies = self.copies if places is None else [self.copies[place] for place in places]
@@ -134,9 +160,11 @@ def _serve_forks(control: socket.socket) -> None:
             _serve_copy(Connection(descriptors[0]))
         os.close(descriptors[0])
         children.append(child)
-    deadline, exited = time.monotonic() + _CLOSING_SECONDS, os.WEXITED | os.WNOHANG | os.WNOWAIT
+    deadline = time.monotonic() + _CLOSING_SECONDS
     for child in children:
-        while not os.waitid(os.P_PID, child, exited) and time.monotonic() < deadline:
+        while (
+            psutil.Process(child).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline
+        ):
             time.sleep(0.01)
         with suppress(ProcessLookupError):  # the group holds anything that the copy started
             os.killpg(child, signal.SIGKILL)
@@ -148,12 +176,12 @@ def _serve_copy(pipe: Connection) -> NoReturn:
     os.set_inheritable(pipe.fileno(), False)  # or a simulator's child would hide this one's death
     with ExitStack() as cleanup:
 
-        def constructor(user_code: bytes, config: EnvConfig, seed: int) -> EnvSpec:
+        def constructor(user_code: bytes, config: EnvConfig, seed: int) -> tuple[int, EnvSpec]:
             unpack_user_code(user_code)
             seed_globals(seed)
             batch = cleanup.enter_context(closing(GymBatch(config, 1)))
             methods.update(reset=batch.reset, step=batch.step)
-            return batch.spec
+            return os.getpid(), batch.spec
 
         methods: dict[str, Callable[..., Any]] = {"constructor": constructor}
         with suppress(EOFError, OSError):  # the owner has closed the pipe

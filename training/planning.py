@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -93,7 +94,9 @@ def make_plan(
         request = request.refitted(gpu_cores=hardware.cores)
     if hardware.gpu_fault:
         notices.append(f"Training on the CPU: there is a GPU, but {hardware.gpu_fault}.")
-    config, chosen_copies = fit_copies(request, hardware.cores, hardware.memory, on_ray)
+    memory = min(hardware.memory, hardware.reservable_memory)
+    actors_for = partial(_actors_for, hardware=hardware) if on_ray else None
+    config, chosen_copies = fit_copies(request, hardware.cores, memory, actors_for)
     notices += chosen_copies
     emulates = is_atari(config.env.id) and isinstance(config, OffPolicyConfig)
     threaded = hardware.gpu and emulates and not on_ray and not has_one_thread

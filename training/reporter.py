@@ -116,6 +116,8 @@ class Reporter:
         self.status, self.counts = report.status, report.counts
         self.training_seconds = (now := clock.now()) - self._began
         self._metrics.merge(report.metrics)
+        for fault in report.metrics.replaced_copies:
+            self.record_restart(f"Restarting a copy of the environment: {fault}", fault)
         self._speedometer.record(self.status)
         moved_on = self.status.progress - self._flushed.progress >= _INTERVAL_SHARE
         if moved_on or now - self._flushed_at >= _INTERVAL_SECONDS:

@@ -1,6 +1,7 @@
 """Fits the number of an environment's copies, and where they run, to what one copy costs."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ..core.config.defaults import EnvCost
@@ -21,10 +22,13 @@ def copy_bytes(request: Request, config: Config) -> int:
     return (_PROCESS_BYTES + (traits.cost.nbytes if traits else 0)) * bool(config.env.processes)
 
 
-def fit_copies(request: Request, cores: int, memory: int, on_ray: bool) -> tuple[Config, list[str]]:
+def fit_copies(
+    request: Request, cores: int, memory: int, actors_for: Callable[[Config], int] | None
+) -> tuple[Config, list[str]]:
     """Give a new run's config, with a notice of anything that was chosen, and why.
 
-    Under `--local` no measured time changes a setting, so that a seed repeats.
+    `actors_for` gives the number of Ray actors that a config would get. Without Ray it is None, and
+    no measured time changes a setting, so that a seed repeats.
     """
     config = request.config
     if not request.task or not (traits := request.task.traits):
@@ -36,7 +40,7 @@ def fit_copies(request: Request, cores: int, memory: int, on_ray: bool) -> tuple
         return config, notices
     share = min(1, cost.cpu_seconds / cost.step_seconds)
     measured = f"A step takes {cost.step_seconds * 1000:,.0f} ms, {share:.0%} of it computing"
-    if not on_ray:
+    if actors_for is None:
         hint = f"{measured}. For its copies to step at the same time, give env.processes=true."
         return config, notices if config.env.processes else [hint]
 
@@ -51,7 +55,8 @@ def fit_copies(request: Request, cores: int, memory: int, on_ray: bool) -> tuple
     if isinstance(config, OffPolicyConfig):
         config = fit("actors", envs=min(useful, affordable))
         length = min(math.ceil(_CHUNK_SECONDS / cost.step_seconds), _MAX_CHUNK_LENGTH)
-        config = fit("actors", chunk_steps=length * config.actors.envs_per_actor)
+        on_each = math.ceil(config.actors.envs / (config.actors.count or actors_for(config)))
+        config = fit("actors", chunk_steps=length * on_each)
     else:  # the number of environments is this agent's batch size, so only memory lowers it
         config = fit("actors", envs=min(config.actors.envs, affordable))
     config = fit("eval", envs=min(config.eval.envs, useful, affordable))

@@ -39,7 +39,7 @@ def test_the_example_solves_cartpole_on_ray_and_resumes_and_exports(rollick, tmp
 @pytest.mark.slow
 def test_it_is_compared_with_a_built_in_agent(rollick, tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
-    words = ("--algos", "dqn", "qr_dqn.py:QRDQN", "--seeds", 1, "--steps", 1500, "--out", "out")
+    words = ("--algos", "dqn,qr_dqn.py:QRDQN", "--seeds", 1, "--steps", 1500, "--out", "out")
     rollick("compare", "cartpole", "network.quantiles=4", *words).ends_with(0)
     with (tmp_path / "out/runs.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 2

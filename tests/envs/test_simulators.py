@@ -94,13 +94,15 @@ def test_an_error_in_a_process_comes_with_its_traceback_and_each_copy_is_closed(
     assert not any(psutil.pid_exists(int(path.stem)) for path in records)
 
 
-def collecting(config, stall_seconds=60):
-    envs = make_envs(config.env, 3)
+def collecting(config, metrics=None, **recovery):
+    envs, metrics = make_envs(config.env, 3), metrics or Metrics()
     adder, rng = NStepAdder(0, config, envs.spec, None), np.random.default_rng(0)
-    collector = AsyncCollector(envs, 4, stall_seconds)
-    return closing(collector), lambda: collector.collect(
-        FirstAction(), adder, rng, Metrics()
-    ).flush(0)
+    collector = AsyncCollector(envs, 4, config.recovery.model_copy(update=recovery))
+
+    def next_chunk():
+        return collector.collect(FirstAction(), adder, rng, metrics).flush(0)
+
+    return closing(collector), next_chunk
 
 
 @pytest.fixture
@@ -110,16 +112,15 @@ def gated(tmp_path):
 
 def hinder_one(folder, how):
     made = min(folder.glob("made-*"))
-    pid, has_torch = made.read_text().split()
-    assert has_torch == "False"
+    assert made.read_text().endswith("False"), "it has loaded torch"
     (hindrance := made.with_name(made.name.replace("made", how))).touch()
-    return hindrance, int(pid)
+    return hindrance
 
 
 def test_a_copy_that_waits_holds_up_no_other(gated, tmp_path):
     collector, next_chunk = collecting(gated)
     with collector:
-        gate, _ = hinder_one(tmp_path, "wait")
+        gate = hinder_one(tmp_path, "wait")
         streams = {next_chunk().stream for _ in range(100)}
         assert len(streams) == 2
         gate.unlink()
@@ -127,13 +128,18 @@ def test_a_copy_that_waits_holds_up_no_other(gated, tmp_path):
 
 
 @pytest.mark.parametrize(("how", "error"), [("wait", StalledError), ("crash", DiedError)])
-def test_a_copy_that_hangs_or_crashes_is_noticed_and_ended(gated, tmp_path, how, error):
-    collector, next_chunk = collecting(gated, stall_seconds=2)
-    with collector, pytest.raises(error, match="an environment's"):
-        _, pid = hinder_one(tmp_path, how)
-        while True:
-            next_chunk()
-    assert not psutil.pid_exists(pid)
+def test_a_copy_that_hangs_or_crashes_is_replaced_alone_up_to_a_limit(gated, tmp_path, how, error):
+    collector, next_chunk = collecting(gated, metrics := Metrics(), stall_seconds=2, restarts=1)
+    with collector:
+        before = {path.read_text() for path in tmp_path.glob("made-*")}
+        hinder_one(tmp_path, how)
+        with pytest.raises(error, match="an environment's"):
+            while True:
+                next_chunk()
+    after = {path.read_text() for path in tmp_path.glob("made-*")}
+    assert (len(after), len(after - before)) == (3, 1)
+    assert [type(fault) for fault in metrics.replaced_copies] == [error]
+    assert not any(psutil.pid_exists(int(text.split()[0])) for text in before | after)
 
 
 def test_copies_at_their_own_paces_store_each_step_once_and_join_no_episodes():
@@ -205,13 +211,14 @@ def test_with_no_settings_a_slow_simulator_is_stepped_in_many_processes(rollick,
 
 
 @slow
-def test_a_crash_in_a_copy_costs_one_restart_and_not_the_run(rollick, tmp_path):
+def test_a_crash_in_a_copy_costs_only_that_copy(rollick, tmp_path):
     words = (f"env.kwargs.folder={tmp_path}", "env.processes=true", "eval.period_steps=1e9")
     run = rollick("train", "untidy_envs:Gated", *words, "--steps", "1e9", "--out", "run")
     run.wait_for_steps()
     copies = [psutil.Process(int(p.read_text().split()[0])) for p in tmp_path.glob("made-*")]
     copies[0].kill()
-    run.wait_for_output("an environment's process ended")
+    run.wait_for_output("Restarting a copy of the environment")
+    assert all(map(is_alive, copies[1:]))
     steps = status_of(tmp_path / "run")["env_steps"]
     run.wait_for(lambda: status_of(tmp_path / "run")["env_steps"] > steps + 2000)
     copies += [psutil.Process(int(p.read_text().split()[0])) for p in tmp_path.glob("made-*")]

@@ -105,7 +105,7 @@ def test_with_a_slow_learner_memory_and_the_actors_lead_level_off(rollick, tmp_p
 
     def memory_after(steps):
         run.wait_for(lambda: saved_steps(folder) > steps)
-        processes = [host for kind in NAMES for host in run.actors(kind)]
+        processes = [each for kind in NAMES for each in run.actors(kind)]
         return sum(process.memory_info().rss for process in processes)
 
     early, late = memory_after(8000), memory_after(25_000)

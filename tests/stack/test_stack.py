@@ -58,6 +58,7 @@ def under_way(stack, client, tmp_path):
     def submit(name, *words, steps=STEPS):
         write_project(tmp_path, step_seconds=0.001)
         quick = ("recovery.checkpoint_seconds=2", "eval.period_steps=1e9", "--steps", steps)
+        quick += ("env.processes=false",)  # so that its steps stay a millisecond apart
         client(
             "rollick", "submit", "corridor.py:Corridor", "--out", name, *quick, *words
         ).ends_with(0)

@@ -120,7 +120,7 @@ class Container:
         with suppress(psutil.NoSuchProcess):
             for process in self.process.children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
-                    found += [process] * "".join(process.cmdline()).startswith(f"ray::{kind}Host")
+                    found += [process] * "".join(process.cmdline()).startswith(f"ray::{kind}Actor")
         return found
 
     def command_lines(self):

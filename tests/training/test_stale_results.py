@@ -199,7 +199,8 @@ def test_a_score_shows_its_significant_digits(value, error, text):
 
 @slow
 def test_the_chart_shows_no_speed_that_a_slow_environment_cannot_have(rollick, tmp_path):
-    words = ("untidy_envs:Signal", "env.kwargs.step_seconds=0.03", "eval.least_steps=0")
+    words = ("untidy_envs:Signal", "env.kwargs.step_seconds=0.03", "env.processes=false")
+    words += ("eval.least_steps=0",)
     rollick("train", *words, "--actors", 1, "--steps", 1100, "--out", "run").ends_with(0)
     speeds = [event.value for event in scalars_of(tmp_path / "run")["speed/steps_per_second"]]
     assert 25 < max(speeds) < 36
