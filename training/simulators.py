@@ -12,8 +12,8 @@ _SLOW_SECONDS = 0.002  # for a quicker step, a pipe to another process would cos
 _STEPS_PER_SECOND = 1_600  # about as many as one actor can choose actions for, a few at a time
 _MIN_COPIES, _MAX_COPIES = 4, 64
 _PROCESS_BYTES = 20 * 2**20  # a forked process shares most of its memory
+_EPISODES = ("episodes", "final_episodes")
 _CHUNK_SECONDS, _MAX_CHUNK_LENGTH = 0.5, 16
-_EVALUATION_SECONDS = 5
 
 
 def copy_bytes(request: Request, config: Config) -> int:
@@ -60,10 +60,11 @@ def fit_copies(
     else:  # the number of environments is this agent's batch size, so only memory lowers it
         config = fit("actors", envs=min(config.actors.envs, affordable))
     config = fit("eval", envs=min(config.eval.envs, useful, affordable))
-    rate = min(config.eval.envs, cores / max(share, 1e-3)) / cost.step_seconds
-    steps = min(config.eval.least_steps, math.ceil(_EVALUATION_SECONDS * rate))
+    # A count of episodes that was fitted to short ones would take minutes once they are long.
+    episodes = {key: max(getattr(config.eval, key), config.eval.envs) for key in _EPISODES}
+    config = fit("eval", least_steps=0, **episodes)
     chosen = f"so each of {config.actors.envs:,} copies steps in a process of its own"
-    return fit("eval", least_steps=steps), [*notices, f"{measured}, {chosen}."]
+    return config, [*notices, f"{measured}, {chosen}."]
 
 
 def _useful_copies(cost: EnvCost, cores: int) -> int:

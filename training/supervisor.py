@@ -66,6 +66,8 @@ class Supervisor:
             self._reporter.say("Saving." + " Press Ctrl-C again to leave at once." * by_hand)
         final, capture = self._stop_and_save()
         if not self._stop.signal:
+            if self._parts.plan.config.env.processes:  # a slow simulator's episodes take a while
+                self._reporter.say("Training has ended. Scoring the best policy on whole episodes.")
             self.score = self._evaluation.score_the_best(final)
             self._commit(capture)  # the best policy may have changed
             self._checkpointer.wait()

@@ -175,12 +175,12 @@ WAITING, COMPUTING = EnvCost(0.02, 0.0001), EnvCost(0.05, 0.05)
     ("cost", "words", "expected"),
     [
         (EnvCost(0.001, 0.001), (), (None, 16, 16, 10_000)),
-        (WAITING, (), (True, 32, 16, 4_000)),
-        (COMPUTING, (), (True, 4, 4, 200)),
-        (EnvCost(0.02, 0, 2 * GIB), (), (True, 7, 7, 1_750)),
+        (WAITING, (), (True, 32, 16, 0)),
+        (COMPUTING, (), (True, 4, 4, 0)),
+        (EnvCost(0.02, 0, 2 * GIB), (), (True, 7, 7, 0)),
         (WAITING, ("actors.envs=1", "eval.least_steps=900"), (True, 1, 1, 900)),
         (WAITING, ("env.processes=false",), (False, 16, 16, 10_000)),
-        (WAITING, ("algo=reinforce",), (True, 8, 16, 4_000)),
+        (WAITING, ("algo=reinforce",), (True, 8, 16, 0)),
     ],
 )
 def test_the_copies_fit_their_cost_and_what_the_user_set_is_kept(cost, words, expected):
@@ -207,6 +207,7 @@ def test_with_no_settings_a_slow_simulator_is_stepped_in_many_processes(rollick,
     assert "copies steps in a process of its own" in run.out
     summary = summary_of(tmp_path / "run")
     assert (summary["score"]["mean_return"], summary["restarts"]) == (5, 0)
+    assert summary["score"]["episodes"] == 16
     assert scalars_of(tmp_path / "run")["episode_length/train"][-1].value == 5
 
 
