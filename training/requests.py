@@ -47,6 +47,8 @@ class Request:
         if task.traits and MASK in task.traits.spec.fields:
             # Otherwise it stays unset, so that a mask that comes late is noticed.
             config = config.changed("env", action_masks=True)
+        if task.traits and task.traits.interferes:  # also where a file has it as null
+            config = config.changed("env", processes=True)
         return replace(self, config=config, task=task)
 
 

@@ -120,8 +120,6 @@ class Task:
         """Give a preset's settings, or those fitted to an environment that has none."""
         kind, own = self._preset
         defaults = _KINDS.get(kind) or (_fitted(self.traits, self._steps) if self.traits else {})
-        if self.traits and self.traits.interferes:
-            own = own | {"env.processes": True}
         if self.traits and (copies := self.chosen.get("actors.envs")) and not is_atari(self.env_id):
             own = own | {"eval.envs": min(int(float(copies)), 16)}  # a copy may be costly
         return defaults | own | ({"steps": None} if self.chosen.get("minutes") is not None else {})

@@ -43,7 +43,9 @@ def no_process_is_left():
 
 @BACKENDS
 def test_copies_that_share_an_engine_get_a_process_each(tmp_path, capsys, local):
-    run = api.train(untidy.OnOneEngine, QUICK, steps=3000, local=local, out=tmp_path)
+    run = api.train(
+        untidy.OnOneEngine, QUICK | {"env.processes": None}, steps=3000, local=local, out=tmp_path
+    )
     assert "disturb each other" in capsys.readouterr().out
     assert run.summary["score"]["returns"] == [5] * 10
     assert score_run(RunFolder(tmp_path), "best", 20, 0).returns == [5] * 20
