@@ -114,7 +114,7 @@ class Container:
             self.is_running and not self.run("timeout", limit, "sh", "-c", check["test"]).returncode
         )
 
-    def hosts(self, kind):
+    def actors(self, kind):
         """The processes of the Ray actors `Rollout`, `Evaluator`, `Learner` or `Replay`."""
         found = []
         with suppress(psutil.NoSuchProcess):
