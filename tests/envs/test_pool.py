@@ -10,14 +10,18 @@ from rollick.core.config.settings import EnvConfig
 from rollick.envs.factory import make_envs
 
 
-@pytest.mark.parametrize(("name", "threads"), [("CartPole-v1", 1), ("ALE/Breakout-v5", 2)])
-def test_any_few_environments_step_as_each_would_alone(name, threads):
-    make, rng = partial(make_envs, EnvConfig(id=name), 1), np.random.default_rng(0)
-    alone = [make() for _ in range(3)]
+@pytest.mark.parametrize(
+    ("name", "threads", "processes"),
+    [("CartPole-v1", 1, False), ("CartPole-v1", 1, True), ("ALE/Breakout-v5", 2, False)],
+)
+def test_any_few_environments_step_as_each_would_alone(name, threads, processes):
+    make = partial(make_envs, EnvConfig(id=name, processes=processes), 1)
+    rng = np.random.default_rng(0)
+    alone = [make_envs(EnvConfig(id=name), 1) for _ in range(3)]
     with closing(EnvPool(make, threads)) as pool:
         for place in pool.grow_to(3):
             seed = np.array([place])
-            np.testing.assert_equal(pool.reset(place, seed), alone[place].reset(seed))
+            np.testing.assert_equal(pool.reset([place], seed), alone[place].reset(seed))
         for _ in range(100):
             places = rng.permutation(3)[: rng.integers(1, 4)].tolist()
             actions = rng.integers(2, size=len(places))
