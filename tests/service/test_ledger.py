@@ -73,7 +73,7 @@ def test_the_keeper_gives_up_in_the_end_and_leaves_alone_what_it_should(url, rol
         )
         wait_until(lambda: saved_steps(runs / "a") > 1000)
         ray_job("stop", "a")
-        not_a_number = ("toy_envs:Endless-v0", "env.kwargs.nan_at=3", "--local", "--out", "nan")
+        not_a_number = ("toy_envs:Endless-v0", "env.kwargs.nan_at=99", "--local", "--out", "nan")
         rollick("submit", *not_a_number, "--follow", env=cluster.client).ends_with(1)
 
         dying = with_fault("rollick.training.supervisor:Supervisor.start", "die")
