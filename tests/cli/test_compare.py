@@ -80,7 +80,7 @@ def test_a_sweep_runs_on_tune_and_goes_on_where_it_stopped(rollick, tmp_path):
 @pytest.mark.slow
 def test_a_failing_trial_ends_the_sweep_with_its_error_after_the_others(rollick, tmp_path):
     words = ("toy_envs:Endless-v0", "eval.max_episode_steps=2", "--steps", 500, "--seeds", 1)
-    run = rollick("compare", *words, "--sweep", "env.kwargs.raise_at=[3,9999]", "--out", "out")
+    run = rollick("compare", *words, "--sweep", "env.kwargs.raise_at=[40,9999]", "--out", "out")
     assert "the simulator caught fire" in run.ends_with(1).err
     assert "1 of 2 runs failed" in run.err
 
