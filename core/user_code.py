@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
@@ -59,6 +60,14 @@ def load(reference: str) -> Any:
     if not callable(found := find(reference)):
         raise RefusedError(f"{reference} is no class or function, as file.py:Name or module:Name")
     return found
+
+
+def takes_no_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    return True
 
 
 def forget_edited_files() -> None:

@@ -17,7 +17,7 @@ from ..core.code_digest import code_digest, is_users
 from ..core.config.loading import suggest
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
-from ..core.user_code import file_of, find, load
+from ..core.user_code import file_of, find, load, takes_no_arguments
 from ..core.watchdog import Watchdog
 from .spaces import MASK_KEY
 
@@ -174,16 +174,8 @@ def _is_annotated_as_dict(parameter: inspect.Parameter) -> bool:
 
 def _mask_method(env: Env) -> Callable[[], Any] | None:
     found = (env.get_wrapper_attr(name) for name in _MASK_METHODS if env.has_wrapper_attr(name))
-    return next(filter(_takes_no_arguments, found), None)
-
-
-def _takes_no_arguments(method: Any) -> bool:
-    """Tell a current mask's method from a helper such as Taxi's `action_mask(state)`."""
-    try:
-        inspect.signature(method).bind()
-    except TypeError:
-        return False
-    return True
+    # A method with a parameter, such as Taxi's `action_mask(state)`, is not the current mask.
+    return next(filter(takes_no_arguments, found), None)
 
 
 def _wrapper(name: str) -> Any:

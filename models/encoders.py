@@ -1,10 +1,8 @@
 """Encoders turn the fields of an observation into one row of features."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +12,7 @@ from torch import Tensor, nn
 from ..core.config.settings import NetworkConfig
 from ..core.errors import RefusedError
 from ..core.specs import EnvSpec, Field
-from ..core.user_code import load
+from ..core.user_code import load, takes_no_arguments
 from .normalizers import InputNormalizer
 from .shapes import convolution_layers, index_digits, pooling
 
@@ -132,7 +130,7 @@ class UserEncoder(nn.Module):
         boxes = [spaces.Box(-np.inf, np.inf, tuple(x.shape[1:])) for x in seen]
         space = spaces.Dict(list(zip(fields, boxes, strict=True))) if len(boxes) > 1 else boxes[0]
         factory = load(reference)
-        self.module = factory(space) if _needs_an_argument(factory) else factory()
+        self.module = factory() if takes_no_arguments(factory) else factory(space)
         if not isinstance(self.module, nn.Module):
             raise RefusedError(f"{reference} gave {self.module!r}, which is no torch.nn.Module")
         with torch.no_grad():
@@ -158,14 +156,6 @@ class UserEncoder(nn.Module):
 def _blank(field: Field) -> Tensor:
     stack = (field.stack,) if field.stack else ()
     return torch.from_numpy(np.zeros((2, *stack, *field.shape), field.dtype))
-
-
-def _needs_an_argument(factory: Any) -> bool:
-    try:
-        inspect.signature(factory).bind()
-    except TypeError:
-        return True
-    return False
 
 
 class ObservationEncoder(nn.Module):
