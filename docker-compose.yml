@@ -7,6 +7,7 @@ x-service: &service
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
+  ulimits: { nofile: 65536 }
   security_opt: ["no-new-privileges:true"]
   logging:
     driver: json-file
@@ -17,6 +18,7 @@ x-environment: &environment
   RAY_AUTH_TOKEN_PATH: /secrets/token
   ROLLICK_SECRETS: /secrets
   ROLLICK_REDIS_URL: redis://redis:6379/1
+  no_proxy: 127.0.0.1,localhost,head,${no_proxy:-${NO_PROXY:-}} # Docker may add a proxy
 
 x-volumes: &volumes
   - runs:/runs
@@ -31,6 +33,7 @@ x-checks: &checks
 services:
   redis:
     <<: *service
+    attach: false
     command: rollick serve redis -- --dir /data --appendonly yes --save ""
     environment:
       ROLLICK_SECRETS: /secrets
@@ -47,6 +50,7 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile
+      args: [BASE_IMAGE, TORCH, TORCH_LINKS] # from the environment, if they are set there
     command: >-
       rollick serve node -- ray start --block --head --port=6379 --num-cpus=0
       --dashboard-host=0.0.0.0 --object-store-memory=1073741824
@@ -63,45 +67,61 @@ services:
       redis: { condition: service_healthy }
     healthcheck:
       <<: *checks
-      test: curl -fsS http://127.0.0.1:8265/api/gcs_healthz
+      test: curl -fsS --noproxy '*' http://127.0.0.1:8265/api/gcs_healthz
 
   worker:
     <<: *service
     command: >-
-      rollick serve node --share ${ROLLICK_WORKER_SHARE:-0.5} -- ray start --block
-      --address=head:6379 --object-store-memory=1073741824
+      rollick serve node --share ${ROLLICK_WORKER_SHARE:-1} --peers workers --
+      ray start --block --address=head:6379 --object-store-memory=1073741824
     environment: *environment
     volumes: *volumes
     shm_size: 1280m
     stop_grace_period: 70s
+    networks:
+      default: { aliases: [workers] }
     deploy:
       replicas: 2
     depends_on:
       head: { condition: service_healthy }
     healthcheck:
       <<: *checks
-      test: curl -fsS http://127.0.0.1:52365/api/local_raylet_healthz
+      test: curl -fsS --noproxy '*' http://127.0.0.1:52365/api/local_raylet_healthz
 
   keeper:
     <<: *service
-    command: rollick serve keeper --address http://head:8265 --demo
+    command:
+      - rollick
+      - serve
+      - keeper
+      - --address=http://head:8265
+      - --demo
+      - --greeting
+      - |-
+        Rollick is ready.
+        Watch runs:    http://localhost:${ROLLICK_TENSORBOARD_PORT:-6006}
+        Submit a run:  docker compose exec head rollick submit breakout --minutes 30
+        List them:     docker compose exec head rollick runs
+        Stop and save: Ctrl-C, or docker compose down
     environment: *environment
     volumes: *volumes
     depends_on:
       head: { condition: service_healthy }
+      tensorboard: { condition: service_started }
     healthcheck:
       <<: *checks
       test: find /tmp/rollick-keeper -mmin -1 | grep -q .
 
   tensorboard:
     <<: *service
+    attach: false
     command: tensorboard --logdir /runs --host 0.0.0.0 --port 6006 --window_title Rollick
     volumes:
       - runs:/runs:ro
     ports: ["127.0.0.1:${ROLLICK_TENSORBOARD_PORT:-6006}:6006"]
     healthcheck:
       <<: *checks
-      test: curl -fsS -o /dev/null http://127.0.0.1:6006/data/environment
+      test: curl -fsS --noproxy '*' -o /dev/null http://127.0.0.1:6006/data/environment
 
 volumes:
   runs:

@@ -23,7 +23,7 @@ from ..core.types import (
     stack,
 )
 
-_OWN_COLUMNS = {*Transitions.__annotations__, "ends", "sent", "time"}
+_OWN_COLUMNS = {*Transitions.__annotations__, "ends", "unsent", "time"}
 
 Prioritizer = Callable[[Arrays, Arrays], Array]
 """Gives first priorities, from the columns of transitions and their next observations."""
@@ -87,8 +87,10 @@ class Adder(ABC):
         actors = self._config.actors
         terminal = step.terminated | (step.life_lost & actors.cut_at_life_loss)
         columns["reward"] = step.reward.clip(-1, 1) if actors.clip_rewards else step.reward
-        columns["discount"] = np.where(terminal, 0.0, self._config.gamma)
-        self._steps.append(columns | extras | {"ends": terminal | step.truncated})
+        # A window that ends in a skipped step bootstraps as if it had ended one step sooner.
+        columns["discount"] = np.where(terminal, 0.0, np.where(step.skipped, 1, self._config.gamma))
+        flags = {"ends": terminal | step.truncated, "unsent": ~step.skipped}
+        self._steps.append(columns | extras | flags)
         self._reached.append(step.reached)
 
     def _windows(self) -> tuple[Arrays, Windows]:
@@ -126,17 +128,17 @@ class NStepAdder(Adder):
         self._stacks = self._first_stacks(observation)
 
     def add(self, action: Array, extras: Arrays, step: EnvStep) -> None:
-        seen, sent = self._stacks, np.zeros(len(action), bool)
+        seen = self._stacks
         reached = np.column_stack([seen[:, 1:], self._number(step.reached)])
         frames = {"observation": seen, "next_observation": reached}
-        self._record(step, extras, action=action, sent=sent, **frames)
+        self._record(step, extras, action=action, **frames)
         self._stacks = reached.copy()
         if (ended := step.ended).any():
             self._stacks[ended] = self._first_stacks(select(step.observation, ended))
 
     def flush(self, version: int) -> Chunk:
         steps, windows = self._windows()
-        first = np.nonzero(windows.complete & ~steps.pop("sent"))
+        first = np.nonzero(windows.complete & steps.pop("unsent"))
         last = (windows.last[first], first[1])
         columns = select(steps, first) | {"next_observation": steps["next_observation"][last]}
         priority = np.ones(len(first[0]))
@@ -144,7 +146,7 @@ class NStepAdder(Adder):
             priority = self._prioritize(columns, select(stack(self._reached), last))
 
         for played, complete in zip(self._steps, windows.complete, strict=True):
-            played["sent"] = complete
+            played["unsent"] = played["unsent"] & ~complete
         finished = int(windows.complete.all(1).sum())
         del self._steps[:finished], self._reached[:finished]
         in_use = np.concatenate([self._stacks, *(step["observation"] for step in self._steps)])
@@ -192,7 +194,7 @@ class TrajectoryAdder(Adder):
 
     def flush(self, version: int) -> Trajectory:
         steps, windows = self._windows()
-        first = np.nonzero(np.ones_like(windows.complete))
+        first = np.nonzero(steps.pop("unsent"))
         columns: dict[str, Any] = select(steps, first)
         columns |= {name: columns[name].astype(np.float32) for name in ("reward", "discount")}
         columns["observation"] = select(stack(self._seen), first)

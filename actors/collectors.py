@@ -1,17 +1,16 @@
 """Collectors play a policy in an actor's environments, until an adder has enough to send."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from ..core.config.settings import RecoveryConfig
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, Policy
 from ..core.seeds import Purpose, env_seeds
 from ..core.types import Array, Arrays, EnvStep, concatenate, select
+from ..envs.pools import EnvPool
 from ..envs.processes import ProcessBatch
 from .adders import Adder, NStepAdder
 from .episodes import EpisodePlayer
@@ -52,7 +51,8 @@ class StepCollector:
             self._returns += step.reward
             self._lengths += 1
             if (ended := step.ended).any():
-                metrics.add_episodes(self._returns[ended], self._lengths[ended])
+                whole = ended & ~step.skipped
+                metrics.add_episodes(self._returns[whole], self._lengths[whole])
                 self._returns[ended], self._lengths[ended] = 0, 0
                 for name, fresh in policy.initial_state(int(ended.sum())).items():
                     self._state[name] = self._state[name].copy()  # the adder may hold it
@@ -66,8 +66,8 @@ class StepCollector:
 class EpisodeCollector:
     """Plays one whole episode for each environment, and adds them end to end."""
 
-    def __init__(self, make_env: Callable[[], EnvBatch], count: int, max_steps: int) -> None:
-        self._count, self._player = count, EpisodePlayer(make_env, max_steps, record=True)
+    def __init__(self, pool: EnvPool, count: int, max_steps: int) -> None:
+        self._count, self._player = count, EpisodePlayer(pool, max_steps, record=True)
 
     def collect(
         self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
@@ -93,8 +93,6 @@ class _Stream:
     score: float = 0.0
     length: int = 0
     unsent: int = 0
-    losses: int = 0
-    """How often its process has crashed or hung since it last finished an episode."""
 
 
 class AsyncCollector:
@@ -103,8 +101,8 @@ class AsyncCollector:
     The copies that are ready share one pass of the network. Each has an adder of its own.
     """
 
-    def __init__(self, envs: ProcessBatch, length: int, recovery: RecoveryConfig) -> None:
-        self._envs, self._length, self._recovery = envs, length, recovery
+    def __init__(self, envs: ProcessBatch, length: int) -> None:
+        self._envs, self._length = envs, length
         self._streams: dict[int, _Stream] = {}
 
     def collect(
@@ -112,22 +110,13 @@ class AsyncCollector:
     ) -> Adder:
         assert isinstance(adder, NStepAdder)
         if not self._streams:
-            self._begin(places := list(range(len(self._envs.copies))), policy, adder, rng)
-            self._act(places, policy, rng)
+            self._begin(policy, adder, rng)
         while True:
             fullest = max(self._streams.values(), key=lambda stream: stream.unsent)
             is_due = fullest.unsent >= self._length
-            steps = self._envs.answers(self._recovery.stall_seconds, block=not is_due)
+            steps = self._envs.answers(block=not is_due)
             for place, step in steps.items():
-                if isinstance(step, EnvStep):
-                    self._record(self._streams[place], step, policy, metrics)
-                    continue
-                if (losses := self._streams[place].losses + 1) > self._recovery.restarts:
-                    raise step
-                self._envs.replace(place)
-                self._begin([place], policy, adder, rng)
-                self._streams[place].losses = losses
-                metrics.replaced_copies.append(step)
+                self._record(self._streams[place], step, policy, metrics)
             if steps:
                 self._act(list(steps), policy, rng)
             if is_due:
@@ -137,14 +126,14 @@ class AsyncCollector:
     def close(self) -> None:
         self._envs.close()
 
-    def _begin(
-        self, places: list[int], policy: Policy, adder: NStepAdder, rng: np.random.Generator
-    ) -> None:
-        first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)), places)
-        for row, place in enumerate(places):
-            own, observation = adder.for_stream(place), select(first, slice(row, row + 1))
+    def _begin(self, policy: Policy, adder: NStepAdder, rng: np.random.Generator) -> None:
+        places = list(range(len(self._envs.copies)))
+        first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)))
+        for place in places:
+            own, observation = adder.for_stream(place), select(first, slice(place, place + 1))
             own.begin(observation)
             self._streams[place] = _Stream(own, observation, policy.initial_state(1))
+        self._act(places, policy, rng)
 
     def _act(self, places: list[int], policy: Policy, rng: np.random.Generator) -> None:
         streams = [self._streams[place] for place in places]
@@ -153,10 +142,10 @@ class AsyncCollector:
         actions, extras, state = policy.act(
             observation, concatenate([s.state for s in streams]), rng
         )
-        for index, (place, stream) in enumerate(zip(places, streams, strict=True)):
+        self._envs.send("step", actions, places)
+        for index, stream in enumerate(streams):
             row = slice(index, index + 1)
             stream.acted, stream.state = (actions[row], select(extras, row)), select(state, row)
-            self._envs.copies[place].send("step", actions[row])
 
     def _record(self, stream: _Stream, step: EnvStep, policy: Policy, metrics: Metrics) -> None:
         assert stream.acted
@@ -164,6 +153,6 @@ class AsyncCollector:
         stream.observation, stream.unsent = step.observation, stream.unsent + 1
         stream.score, stream.length = stream.score + float(step.reward[0]), stream.length + 1
         if step.ended[0]:
-            metrics.add_episodes([stream.score], [stream.length])
+            if not step.skipped[0]:
+                metrics.add_episodes([stream.score], [stream.length])
             stream.score, stream.length, stream.state = 0.0, 0, policy.initial_state(1)
-            stream.losses = 0

@@ -1,74 +1,36 @@
 """Plays whole episodes, several at once."""
 
+import math
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core.protocols import EnvBatch, Policy
+from ..core import clock
+from ..core.protocols import Policy
 from ..core.types import Array, Arrays, EnvStep, concatenate, select
-from ..envs.gym_batch import GymBatch
-from ..envs.processes import ProcessBatch
-
-
-class EnvPool:
-    """Holds environments that start and stop at their own times, and step together between."""
-
-    def __init__(self, make_env: Callable[[], EnvBatch], threads: int = 1) -> None:
-        """`make_env` gives a batch of one. More `threads` are for work outside Python's lock."""
-        self._make_env, self._threads = make_env, ThreadPoolExecutor(threads, "episodes")
-        self._map = self._threads.map if threads > 1 else map
-        self._envs: list[EnvBatch] = []
-        self._processes: ProcessBatch | None = None  # one such batch holds all the copies
-
-    def grow_to(self, count: int) -> range:
-        """Give the places of all the environments."""
-        while len(self._envs) < count and not self._processes:
-            self._envs.append(self._make_env())
-            if isinstance(self._envs[0], ProcessBatch):
-                self._processes = self._envs[0]
-        if self._processes:
-            self._processes.grow_to(count)
-        return range(len(self._processes.copies if self._processes else self._envs))
-
-    def reset(self, places: list[int], seeds: Array) -> Arrays:
-        if self._processes:
-            return self._processes.reset(seeds, places)
-        pairs = zip(places, seeds[:, None], strict=True)
-        return concatenate([self._envs[place].reset(seed) for place, seed in pairs])
-
-    def step(self, places: list[int], actions: Array) -> EnvStep:
-        if self._processes:
-            return self._processes.step(actions, places)
-        envs = [self._envs[place] for place in places]
-        # For a small environment, making a batch of the results takes longer than the step.
-        if gyms := [env for env in envs if isinstance(env, GymBatch)]:
-            return gyms[0].step_these([gym.envs[0] for gym in gyms], actions)
-        return concatenate(list(self._map(lambda env, a: env.step(a), envs, actions[:, None])))
-
-    def close(self) -> None:
-        self._threads.shutdown()
-        for env in self._envs:
-            env.close()
+from ..envs.pools import EnvPool
 
 
 @dataclass
 class Episode:
     """Records one episode while it is played."""
 
-    place: int
-    """The place of its environment in the pool."""
-    start: Arrays
+    start: Arrays = field(default_factory=dict)
+    began_at: float = 0.0
     reward: float = 0.0
     length: int = 0
-    over: bool = False
     capped: bool = False
     trace: int = 0
     """A hash of its actions, its rewards, and its first and last observations."""
     steps: list[tuple[Array, Arrays, EnvStep]] = field(default_factory=list)
     """Each action, its extras and what came of it, if the player records."""
+
+    def begin(self, observations: Arrays, row: int) -> None:
+        """Start from a row of `observations`. What a copy played before it crashed is dropped."""
+        self.start, self.began_at = select(observations, slice(row, row + 1)), clock.now()
+        self.reward, self.length, self.trace, self.steps = 0.0, 0, _hash(observations, row), []
 
 
 class EpisodePlayer:
@@ -77,60 +39,103 @@ class EpisodePlayer:
     Taking the first episodes to finish in a batch would favour short ones.
     """
 
-    def __init__(
-        self,
-        make_env: Callable[[], EnvBatch],
-        cap: int,
-        record: bool = False,
-        threads: int = 1,
-        at_once: int = 16,
-    ) -> None:
-        self._envs = EnvPool(make_env, threads)
-        self._cap, self._record, self._at_once = cap, record, at_once
+    def __init__(self, pool: EnvPool, cap: int, record: bool = False, at_once: int = 16) -> None:
+        self._pool, self._cap, self._record, self._at_once = pool, cap, record, at_once
+        self.finished = self.steps = 0
 
     def play(
-        self, policy: Policy, seeds: Array, rng: np.random.Generator
+        self, policy: Policy, seeds: Array, rng: np.random.Generator, deadline: float = math.inf
     ) -> Iterator[list[Episode]]:
-        """Yields the episodes begun so far, after each step of those in play."""
-        idle = list(self._envs.grow_to(min(len(seeds), self._at_once)))
+        """Yield the episodes begun so far, after each step.
+
+        The first are always played. Others begin only if the longest so far would end in time.
+        """
+        self._idle = list(range(self._pool.grow_to(min(len(seeds), self._at_once))))
+        self._policy, self._state = policy, policy.initial_state(len(self._idle))
+        self._playing: dict[int, Episode] = {}
+        self._acted: dict[int, tuple[Array, Arrays, int]] = {}  # with the row of each place
+        self._ready: list[int] = []
+        self._observations: list[Arrays] = []  # together, a row for each place that is ready
+        self._longest_seconds, self.finished, self.steps = 0.0, 0, 0
         episodes: list[Episode] = []
-        playing: list[Episode] = []
-        observations: list[Arrays] = []  # together, a row for each episode in play
-        states: list[Arrays] = []
-        while playing or len(episodes) < len(seeds):
-            if len(starting := seeds[len(episodes) :][: len(idle)]):
-                places = [idle.pop() for _ in starting]
-                observations.append(starts := self._envs.reset(places, starting))
-                states.append(policy.initial_state(len(places)))
-                for row, place in enumerate(places):
-                    start = select(starts, slice(row, row + 1))
-                    episodes.append(Episode(place, start, trace=_hash(start, 0)))
-                playing += episodes[-len(places) :]
-            actions, extras, state = policy.act(concatenate(observations), concatenate(states), rng)
-            step = self._envs.step([episode.place for episode in playing], actions)
-            self._count(playing, actions, extras, step)
-            going_on = np.array([not episode.over for episode in playing])
-            observations, states = [select(step.observation, going_on)], [select(state, going_on)]
-            idle += [episode.place for episode in playing if episode.over]
-            playing = [episode for episode in playing if not episode.over]
+        while True:
+            if self._idle and len(episodes) < len(seeds):
+                in_time = not episodes or clock.now() + self._longest_seconds <= deadline
+                if in_time and not (self._playing and self._pool.resets_together):
+                    episodes += self._start(seeds[len(episodes) :][: len(self._idle)])
+            if not self._playing:
+                return
+            places, step = self._pool.step(self._ready, self._act(rng))
+            self._ready, self._observations = [], []
+            if step:
+                self._count(places, step)
             yield episodes
 
     def close(self) -> None:
-        self._envs.close()
+        self._pool.close()
 
-    def _count(self, playing: list[Episode], actions: Array, extras: Arrays, step: EnvStep) -> None:
-        results = step.reward.tolist(), step.terminated.tolist(), step.truncated.tolist()
-        rows = enumerate(zip(playing, actions.tolist(), *results, strict=True))
-        for row, (episode, action, reward, terminated, truncated) in rows:
+    def _start(self, seeds: Array) -> list[Episode]:
+        started = {self._idle.pop(): Episode() for _ in seeds}
+        self._playing |= started
+        if (observations := self._pool.reset(list(started), seeds)) is not None:
+            for row, place in enumerate(started):
+                self._begin(place, observations, row)
+            self._ready += started
+            self._observations.append(observations)
+        return list(started.values())
+
+    def _begin(self, place: int, observations: Arrays, row: int) -> None:
+        self._playing[place].begin(observations, row)
+        for name, fresh in self._policy.initial_state(1).items():
+            self._state[name][place] = fresh[0]
+
+    def _act(self, rng: np.random.Generator) -> Array:
+        if not (places := self._ready):
+            return np.empty(0)
+        state = {name: array[places] for name, array in self._state.items()}
+        actions, extras, state = self._policy.act(concatenate(self._observations), state, rng)
+        for name, array in state.items():
+            self._state[name][places] = array
+        self._acted |= {place: (actions, extras, row) for row, place in enumerate(places)}
+        return actions
+
+    def _count(self, places: list[int], step: EnvStep) -> None:
+        going_on = []
+        columns = (step.reward, step.terminated, step.truncated, step.skipped)
+        results = zip(places, *(column.tolist() for column in columns), strict=True)
+        for row, (place, reward, terminated, truncated, skipped) in enumerate(results):
+            episode = self._playing.get(place)
+            if episode is None or not (skipped or episode.start):  # it is of an abandoned request
+                continue
+            if skipped:
+                self._begin(place, step.observation, row)
+                going_on.append(row)
+                continue
+            actions, extras, own = self._acted[place]
+            self.steps += 1
             episode.reward += reward
             episode.length += 1
             episode.capped = episode.length >= self._cap and not terminated
-            episode.over = episode.capped or terminated or truncated
-            ending = _hash(step.reached, row) if episode.over else 0
-            episode.trace = hash((episode.trace, action, reward, ending))
+            is_over = episode.capped or terminated or truncated
+            ending = _hash(step.reached, row) if is_over else 0
+            episode.trace = hash(
+                (episode.trace, zlib.crc32(actions[own].tobytes()), reward, ending)
+            )
             if self._record:
-                own = slice(row, row + 1)
-                episode.steps.append((actions[own], select(extras, own), step.row(row)))
+                rows = slice(own, own + 1)
+                episode.steps.append((actions[rows], select(extras, rows), step.row(row)))
+            if is_over:
+                self._finish(place)
+            else:
+                going_on.append(row)
+        self._ready = [places[row] for row in going_on]
+        self._observations = [select(step.observation, np.array(going_on, int))]
+
+    def _finish(self, place: int) -> None:
+        seconds = clock.now() - self._playing.pop(place).began_at
+        self._longest_seconds = max(self._longest_seconds, seconds)
+        self._idle.append(place)
+        self.finished += 1
 
 
 def _hash(observations: Arrays, row: int) -> int:

@@ -1,17 +1,18 @@
 """The evaluator: scores a snapshot on whole, unclipped episodes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from ..core import clock
 from ..core.config.settings import EvalConfig
 from ..core.errors import RefusedError
-from ..core.metrics import Metrics
-from ..core.protocols import EnvBatch, Policy
+from ..core.metrics import EvaluationProgress, Metrics
+from ..core.protocols import Policy
 from ..core.scores import EvaluationRequest, Score
 from ..core.seeds import env_seeds, random_stream
+from ..envs.pools import EnvPool
 from .episodes import EpisodePlayer
 from .rendering import ClipMaker
 
@@ -22,18 +23,17 @@ class Evaluator:
     def __init__(
         self,
         config: EvalConfig,
-        make_env: Callable[[], EnvBatch],
+        pool: EnvPool,
         policy: Policy,
         clip_maker: ClipMaker | None = None,
-        threads: int = 1,
+        metrics: Metrics | None = None,
     ) -> None:
         self._epsilon, self._policy, self._clip_maker = config.epsilon, policy, clip_maker
-        cap = config.max_episode_steps
-        self._player = EpisodePlayer(make_env, cap, threads=threads, at_once=config.envs)
+        self._player = EpisodePlayer(pool, config.max_episode_steps, at_once=config.envs)
         self._work: Iterator[bool] = iter(())
         self._score: Score | None = None
         self._render_error: str | None = None
-        self.metrics = Metrics()
+        self.metrics = metrics or Metrics()
 
     def start(self, request: EvaluationRequest) -> None:
         """Any request in progress is abandoned."""
@@ -61,6 +61,7 @@ class Evaluator:
         self._player.close()
 
     def _play(self, request: EvaluationRequest) -> Iterator[bool]:
+        deadline, player = clock.now() + request.seconds, self._player
         if self._clip_maker:
             with suppress(Exception):  # the same error comes again at the clip, and is told then
                 self._clip_maker.prepare()
@@ -68,8 +69,9 @@ class Evaluator:
         rng = random_stream(request.seed, request.purpose, request.index)
         seeds = env_seeds(rng, request.purpose, request.episodes)
         began = None  # at the first step, since making the environments is paid only once
-        for episodes in self._player.play(self._policy, seeds, rng):  # noqa: B007
+        for episodes in player.play(self._policy, seeds, rng, deadline):  # noqa: B007
             began = began or clock.now()
+            self.metrics.evaluation = EvaluationProgress(player.finished, len(seeds), player.steps)
             yield True
         score = Score(
             returns=[episode.reward for episode in episodes],
@@ -81,7 +83,7 @@ class Evaluator:
         )
         if self._clip_maker and request.clip:
             try:
-                score = replace(score, images=self._clip_maker.clips(self._policy))
+                score = replace(score, images=self._clip_maker.clips(self._policy, deadline))
             except Exception as error:  # an environment that cannot draw may still train well
                 self._render_error = str(error) if isinstance(error, RefusedError) else repr(error)
                 self._clip_maker = None

@@ -1,6 +1,7 @@
 """Renders a policy at play."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from ..envs.gridworld import SIZE, draw_map
 
 _CLIP_FRAMES = 150
 _CLIP_SIDE = 240
-_CLIP_SECONDS = 5.0  # a clip that is slow to make is cut short
+_MIN_CLIP_SECONDS, _MAX_CLIP_SECONDS = 1.0, 5.0  # a clip that is slow to make is cut short
 _FRAME_SECONDS = 10.0
 _MIN_SIDE = 240
 
@@ -77,7 +78,7 @@ class ClipMaker:
         if self._env is None and self._rendering:
             self._env = make_rendered_env(self._rendering, _FRAME_SECONDS)
 
-    def clips(self, policy: Policy) -> dict[str, bytes]:
+    def clips(self, policy: Policy, deadline: float = math.inf) -> dict[str, bytes]:
         """Give GIF files by TensorBoard tag: none, if the environment cannot render."""
         self.prepare()
         env, self._env = self._env, None
@@ -85,11 +86,12 @@ class ClipMaker:
             return {}
         with closing(env):
             frames, began = [], None
+            seconds = min(max(deadline - clock.now(), _MIN_CLIP_SECONDS), _MAX_CLIP_SECONDS)
             for shown in islice(
                 render_episode(env, self._config.eval, policy, self._config.seed), _CLIP_FRAMES
             ):
                 frames.append(fitted(shown.image, _CLIP_SIDE, Image.Resampling.NEAREST))
-                if clock.now() - (began := began or clock.now()) > _CLIP_SECONDS:
+                if clock.now() - (began := began or clock.now()) > seconds:
                     break
         images = {"play/clip": gif(frames, shown.seconds)}
         if self._config.env.id.startswith("Rollick/GridWorld"):

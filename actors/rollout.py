@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 from ..core.config.settings import Config
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, ExperienceSink, Policy, WeightSource
 from ..core.seeds import Purpose, random_stream
 from ..core.types import Chunk, Snapshot, State, Trajectory
+from ..envs.pools import make_pool
 from ..envs.processes import ProcessBatch
 from .adders import Adder, NStepAdder
 from .collectors import AsyncCollector, Collector, EpisodeCollector, StepCollector
@@ -28,6 +28,7 @@ class Rollout:
         weights: WeightSource,
         max_policy_lag: int | None = None,
         own_pace: bool = False,
+        metrics: Metrics | None = None,
     ) -> None:
         """With a `max_policy_lag`, it waits rather than play what the queue would find too old.
 
@@ -41,7 +42,7 @@ class Rollout:
         self._lag = 0  # the updates that will come before the next trajectory is learnt from
         self._snapshot: Snapshot | None = None
         self._unsent: Chunk | Trajectory | None = None
-        self.metrics = Metrics()
+        self.metrics = metrics or Metrics()
 
     def step(self) -> bool:
         """Play, unless something is waiting to be sent, and send it. False means it had to wait."""
@@ -59,6 +60,10 @@ class Rollout:
             return False
         self._unsent = None
         return True
+
+    def set_rank(self, rank: int, actors: int) -> None:
+        """Take note of its place among the actors that the run has now."""
+        self._policy.set_rank(rank, actors)
 
     def report(self) -> State:
         """Give the state to restore it from. Episodes in progress are not part of that."""
@@ -82,8 +87,9 @@ def _collector_for(
 ) -> Collector:
     count, length = config.actors.envs_per_actor, config.actors.chunk_length
     if not length:
-        return EpisodeCollector(partial(make_envs, 1), count, config.eval.max_episode_steps)
+        pool = make_pool(config.env, make_envs)
+        return EpisodeCollector(pool, count, config.eval.max_episode_steps)
     envs = make_envs(count)
     if own_pace and isinstance(envs, ProcessBatch):
-        return AsyncCollector(envs, length, config.recovery)
+        return AsyncCollector(envs, length)
     return StepCollector(envs, count, length)

@@ -73,6 +73,8 @@ _ON_ATARI_WITH_A_GPU: Settings = {
     "learner.broadcast_period_steps": 4_096,
     "learner.prefetch_samples": 2_048,
 }
+# Rewards travel back one target period at a time, which then takes fewer steps.
+_ON_SLOW_VECTORS: Settings = {"learner.target_period_steps": 128, "exploration.decay_share": 0.02}
 _APEX_BY_KIND = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}
 _PLAIN: Settings = {
     "n_step": 1,
@@ -274,6 +276,8 @@ class Apex(NetworkAgent[DQNConfig]):
     @classmethod
     def defaults(cls, task: Task) -> Settings:
         settings = _APEX_BY_KIND.get(task.kind, {})
+        if task.has_slow_steps and task.traits and not task.traits.spec.has_images:
+            return _ON_SLOW_VECTORS | settings
         if not is_atari(task.env_id):
             return settings
         settings = settings | _ON_ATARI

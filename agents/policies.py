@@ -84,8 +84,11 @@ class ExploringPolicy(GreedyPolicy):
         self, model: Model, config: Config, exploration: ExplorationConfig, actor: int
     ) -> None:
         super().__init__(model)
-        self._exploration = exploration
-        self._final = epsilon_ladder(exploration, config.env_count)[actor :: config.actor_count]
+        self._exploration, self._envs = exploration, config.actors.envs_per_actor
+        self.set_rank(actor, max(config.actor_count, actor + 1))
+
+    def set_rank(self, rank: int, actors: int) -> None:
+        self._final = epsilon_ladder(self._exploration, actors * self._envs)[rank::actors]
 
     def set_progress(self, progress: float, metrics: Metrics) -> None:
         start, share = self._exploration.start, self._exploration.decay_share

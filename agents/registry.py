@@ -57,9 +57,13 @@ def make_agent(config: Config, spec: EnvSpec) -> Agent[Any]:
 def configure(algorithm: type[Algorithm[Any]], task: Task) -> Config:
     """The user's settings go over the algorithm's defaults, and those over the environment's."""
     config_class = algorithm.config_class
-    usual = {k: v for k, v in task.environment_defaults().items() if declares(config_class, k)}
+
+    def declared(settings: Settings) -> Settings:
+        return {key: value for key, value in settings.items() if declares(config_class, key)}
+
+    usual = declared(task.environment_defaults()) | algorithm.defaults(task)
     named = {"env.id": task.env_id, "algo": algo_name(task.chosen.get("algo"))}
-    settings = usual | algorithm.defaults(task) | task.chosen | named
+    settings = usual | declared(task.for_simulator) | task.chosen | named
     return build_config(config_class, _declared(config_class, settings))
 
 

@@ -20,7 +20,9 @@ from ..core.types import Array
 from ..envs.atari import AtariSpaces
 from ..envs.construction import MaskFromMethod, env_code
 from ..envs.factory import make_envs
+from ..envs.pools import make_pool
 from ..envs.probe import closed_batch, probe
+from ..envs.processes import CopyRecovery
 from ..envs.spaces import SpaceAdapter, given_mask
 from ..models.network import CPU
 
@@ -81,8 +83,8 @@ def score_run(run: RunFolder, name: PolicyName, episodes: int, seed: int) -> Sco
     trained = TrainedPolicy(run, name)
     config = trained.config
     seed_globals(seed)  # an environment's constructor may use the global generators
-    evaluator = Evaluator(config.eval, partial(make_envs, config.env, 1), trained.policy)
-    with closing(evaluator):
+    make = partial(make_envs, config.env, recovery=CopyRecovery(config.recovery))
+    with closing(Evaluator(config.eval, make_pool(config.env, make), trained.policy)) as evaluator:
         evaluator.start(EvaluationRequest(trained.snapshot, episodes, seed, Purpose.REPORTING))
         score = evaluator.finish()
     assert score

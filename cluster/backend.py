@@ -8,10 +8,12 @@ import ray
 from ray import ObjectRef
 from ray.exceptions import GetTimeoutError, ObjectLostError
 
-from ..core.errors import NodeLostError
+from ..core.errors import NodeLostError, NotFiniteError
 from ..core.storage.checkpoints import Checkpoint
 from ..core.types import Snapshot, State
 from ..training.coordinator import RecoveryHooks
+from ..training.restarts import headline
+from .autoscaler import Autoscaler, Load
 from .managed_actor import ActorContext
 from .managed_parts import (
     ManagedEvaluator,
@@ -33,15 +35,19 @@ class RayBackend:
     """Runs the parts within a reservation, and replaces any that dies or freezes."""
 
     def __init__(
-        self, reservation: Reservation, environment: dict[str, str], elastic: bool = False
+        self, reservation: Reservation, environment: dict[str, str], joined: bool = False
     ) -> None:
-        """`environment` is set in the process of each part. If `elastic`, nodes may come and go."""
+        """Each part's process gets `environment`. In a `joined` Ray, nodes come and go."""
         self.plan, self._environment = reservation.plan, environment
-        self._reservation, self._placements = reservation, Placements(reservation, elastic)
+        self._reservation, self._placements = reservation, Placements(reservation, joined)
         self._rollouts: list[ManagedRollout] = []
         self._with_envs: list[ManagedPart] = []
         self._tended: list[ManagedPart] = []
         self._ticked_at = time.monotonic()
+
+    @property
+    def rollout_count(self) -> int:
+        return max(len(self._rollouts), len(self._placements.rollouts))
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +62,9 @@ class RayBackend:
         self._placements.release()
 
     def start_store(self, checkpoint: Checkpoint | None, recovery: RecoveryHooks) -> ManagedReplay:
+        self._placements.watch()
         self._context = ActorContext(self.plan, recovery, self._environment, self._tick)
+        self._autoscaler = Autoscaler(self.plan.config, self._placements, recovery.say)
         options, watch = self._reservation.replay, self._placements.watch
         self._replay = ManagedReplay(self._context, options, checkpoint, watch)
         self._replay.tend(set(), 0.0, 0)
@@ -70,7 +78,6 @@ class RayBackend:
         return self._learner
 
     def start_rollout(self, index: int, state: State | None) -> ManagedRollout:
-        self._placements.watch()
         self._rollouts.append(rollout := ManagedRollout(index, self._context, self._replay, state))
         rollout.placement = self._placements.rollouts[index]
         self._add_with_envs(rollout)
@@ -86,8 +93,9 @@ class RayBackend:
         if self._learner.is_working:
             if self._placements.learner_node_is_draining:
                 raise NodeLostError("the learner's node is shutting down")
-            for rollout, placement in zip(self._rollouts, self._placements.rollouts, strict=True):
+            for rollout, placement in zip(self._rollouts, self._placements.rollouts, strict=False):
                 rollout.move_to(placement)
+            self._scale([rollout for rollout in self._rollouts if rollout.placement])
 
     def published(self) -> Snapshot:
         while True:
@@ -102,6 +110,16 @@ class RayBackend:
         if not self._evaluator.fatal:
             self._tended.append(self._evaluator)
         self._replay.halt()
+        self._shed_gained_actors()
+
+    def _scale(self, placed: list[ManagedRollout]) -> None:
+        for rank, rollout in enumerate(placed):
+            rollout.set_rank(rank, len(placed))
+        self._replay.record_actor_count(len(placed))
+        busy = (sum(each.busy_seconds for each in placed), self._learner.busy_seconds)
+        is_steady = self._replay.is_built and all(p.is_built for p in (*placed, self._learner))
+        load = Load(time.monotonic(), len(placed), *busy, self._replay.busy_seconds)
+        self._autoscaler.observe(load, is_steady, is_learning=self._replay.status.samples > 0)
 
     def _add_with_envs(self, part: ManagedPart) -> None:
         self._with_envs.append(part)
@@ -129,4 +147,20 @@ class RayBackend:
             if heartbeats and part.caller in heartbeats:
                 part.hear(heartbeats[part.caller])
             # Heartbeats come through the replay. While it does not answer, silence proves nothing.
-            part.tend(ready, 0.0 if heartbeats is None else seconds, replay.status.env_steps)
+            try:
+                part.tend(ready, 0.0 if heartbeats is None else seconds, replay.status.env_steps)
+            except Exception as fault:
+                if isinstance(fault, NotFiniteError) or not self._can_do_without(part):
+                    raise
+                part.fatal = None
+                self._autoscaler.give_up(headline(fault))
+                self._shed_gained_actors()
+
+    def _shed_gained_actors(self) -> None:
+        self._placements.shed_gained_actors()
+        for rollout in self._rollouts[self.plan.config.actor_count :]:
+            rollout.move_to(None)
+
+    def _can_do_without(self, part: ManagedPart) -> bool:
+        """A run must not fail because it grew onto a node that lacks its simulator."""
+        return part in self._rollouts[self.plan.config.actor_count :] and not part.busy_seconds

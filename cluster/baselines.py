@@ -9,7 +9,6 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +31,13 @@ from ..core.specs import MASK, EnvSpec
 from ..core.storage.run_folder import RunFolder
 from ..core.types import Array, Arrays, Snapshot, StoreStatus
 from ..envs.factory import make_envs
+from ..envs.pools import make_pool
 from ..learner.loop import LearnerCounts
 from ..training.coordinator import Report
 from ..training.display import Display
 from ..training.evaluation import EvaluationScheduler
 from ..training.reporter import Reporter
 from ..training.requests import Request, prepared
-from ..training.supervisor import stop_reason
 
 BASELINES = {"rllib-dqn": "DQN", "rllib-ppo": "PPO"}
 
@@ -85,7 +84,8 @@ class GymView(gymnasium.Env[Array, int]):
     """
 
     def __init__(self, config: Config) -> None:
-        self._shaping, self._envs = config.actors, make_envs(config.env, 1)
+        one_copy = config.env.model_copy(update={"vectorized": False})
+        self._shaping, self._envs = config.actors, make_envs(one_copy, 1)
         seeds = env_seeds(random_stream(config.seed, Purpose.TRAINING), Purpose.TRAINING, 1)
         self._upcoming = self._show(self._envs.reset(seeds))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._upcoming.shape)
@@ -154,16 +154,18 @@ def run_baseline(request: Request, path: Path) -> None:
         rllib = stack.enter_context(_built(config))
         env: GymView = rllib.env_runner.env.unwrapped.envs[0].unwrapped
         policy = GreedyPolicy(RllibModel(spec, rllib.get_module()), config.eval.epsilon)
-        evaluator = Evaluator(config.eval, partial(make_envs, config.env, 1), policy)
+        evaluator = Evaluator(config.eval, make_pool(config.env), policy)
         stack.callback(evaluator.close)
 
         def snapshot() -> Snapshot:
             weights = {key: np.array(x) for key, x in rllib.get_module().get_state().items()}
             return Snapshot(reporter.counts.updates, weights, {})
 
-        scheduler = EvaluationScheduler(config, run, reporter, evaluator.start, evaluator.finish)
+        scheduler = EvaluationScheduler(
+            config, run, reporter, evaluator.start, evaluator.finish, budget, may_cut_short=False
+        )
         reporter.start_clock()
-        while (reason := stop_reason(scheduler.tracker, reporter.status, budget)) is None:
+        while (reason := scheduler.stop_reason()) is None:
             with env.metrics.busy("learner"):
                 rllib.train()
             steps, counts = env.steps, LearnerCounts(reporter.counts.updates + 1)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray._private import ray_constants, services
 from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # type: ignore[attr-defined]
+from ray.exceptions import RayError
 from ray.runtime_env import RuntimeEnvConfig
 
 if TYPE_CHECKING:
@@ -19,12 +20,23 @@ if TYPE_CHECKING:
 
 
 _INSTALLERS = ("pip", "uv", "conda")
+_RESIZE_SECONDS = 5
 _UNLIMITED_SECONDS = 24 * 3600
 
 
 def draining_nodes() -> set[str]:
     """Give the ids of the nodes that got SIGTERM, or that a cloud is about to take back."""
     return set(ray._private.state.state.get_draining_nodes())
+
+
+def resize_node(address: str, node_id: str, resources: Mapping[str, float]) -> bool:
+    """Change what a live node offers. False means that more is in use, or the head is away."""
+    try:
+        client = GcsClient(address=address)
+        now = client.resize_raylet_resource_instances(node_id, dict(resources), _RESIZE_SECONDS)
+    except RayError:
+        return False
+    return all(now.get(name) == amount for name, amount in resources.items())
 
 
 def start_local_ray(

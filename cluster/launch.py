@@ -69,7 +69,7 @@ def ray_backend(
             reservation = queue(request, spec, started, waiting)
         else:
             reservation = reserve(request, spec, started, memory)
-        with RayBackend(reservation, environment, elastic=joined) as backend:
+        with RayBackend(reservation, environment, joined) as backend:
             yield backend
 
 

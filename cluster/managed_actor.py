@@ -51,6 +51,8 @@ class ManagedActor(ABC, Generic[A]):
         self._heard_at, self._heartbeat = time.monotonic(), Heartbeat()
         self._metrics = Metrics()
         self._report: Any = None
+        self.busy_seconds = 0.0
+        """The time that it has reported itself at work, over all its generations."""
         self.caller = Caller(name, 0)
         self.actor: ActorProxy[A] | None = None
         self.is_built = False
@@ -134,6 +136,10 @@ class ManagedActor(ABC, Generic[A]):
             raise StalledError(f"{self._heartbeat.call} took {overdue}")
         if self._silent_seconds > self._stall_limit:
             raise StalledError(f"it was frozen for {overdue}")
+
+    def _gather(self, metrics: Metrics) -> None:
+        self._metrics.merge(metrics)
+        self.busy_seconds += sum(metrics.busy_seconds.values())
 
     def _seconds_at_work(self) -> float:
         """Give the time since this was last asked."""

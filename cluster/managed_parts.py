@@ -57,6 +57,9 @@ class ManagedReplay(ManagedActor[ReplayActor]):
             elapsed = self._context.plan.budget.elapsed_seconds
             self._expect(self.actor.report.remote(elapsed), self._read)
 
+    def record_actor_count(self, count: int) -> None:
+        self._metrics.add("actors/count", count)
+
     def halt(self) -> None:
         self._is_halted = True
         self.call(Store.halt)
@@ -102,7 +105,7 @@ class ManagedReplay(ManagedActor[ReplayActor]):
     def _read(self, report: ReplayReport) -> None:
         self.status = self._report = report.status
         self.broadcast, self.heartbeats = report.broadcast, report.heartbeats
-        self._metrics.merge(report.metrics)
+        self._gather(report.metrics)
         self.hear(Heartbeat())
         self._restarts.worked(self._seconds_at_work(), report.status.env_steps)
 
@@ -143,7 +146,7 @@ class ManagedPart(ManagedActor[PartActor]):
 
     def _worked(self, result: tuple[Metrics, Any]) -> None:
         self._slices -= 1
-        self._metrics.merge(result[0])
+        self._gather(result[0])
         self._read(result[1], self._seconds_at_work())
 
     def _read(self, report: Any, seconds_at_work: float) -> None:
@@ -160,6 +163,13 @@ class ManagedRollout(ManagedPart):
         super().__init__(f"rollout actor {index}", context, replay, {})
         self._index, self._first_state = index, state
         self.placement: Placement | None = None
+        self._told_rank: tuple[Caller, int, int] | None = None
+
+    def set_rank(self, rank: int, actors: int) -> None:
+        """Tell its actor its place among those at work, if that is news to it."""
+        if self.actor and self._told_rank != (told := (self.caller, rank, actors)):
+            self._told_rank = told
+            self._expect(self.actor.call.remote(lambda rollout: rollout.set_rank(rank, actors)))
 
     def move_to(self, placement: Placement | None) -> None:
         """Without a placement there is no actor. A move is no fault, so it is not counted."""
@@ -172,9 +182,10 @@ class ManagedRollout(ManagedPart):
             else:
                 ray.kill(cast(Any, self.actor))
             self._forget_actor()
-        where = placement and f"moves to {placement.kind}, on {placement.node_id[:8]}"
-        name = self.caller.name.capitalize()
-        self._context.recovery.say(f"{name} {where or 'waits for a worker'}.")
+        if self._index < self._context.plan.config.actor_count:  # the autoscaler tells of others
+            where = placement and f"moves to {placement.kind}, on {placement.node_id[:8]}"
+            name = self.caller.name.capitalize()
+            self._context.recovery.say(f"{name} {where or 'waits for a worker'}.")
 
     def _start(self) -> None:
         if self.placement:
@@ -218,7 +229,7 @@ class ManagedLearner(ManagedPart):
 class ManagedEvaluator(ManagedPart):
     """Remembers the request in progress, for a replacement to play again."""
 
-    slices_queued = 1
+    slices_queued = 2  # with one, it would idle between two of the supervisor's ticks
 
     def __init__(
         self, context: ActorContext, replay: ManagedReplay, options: dict[str, Any]
@@ -237,7 +248,8 @@ class ManagedEvaluator(ManagedPart):
 
     def _start(self) -> None:
         plan = self._context.plan
-        self._spawn_part(EvaluatorActor, ReplayClient(self.caller), lambda _: build_evaluator(plan))
+        build = partial(build_evaluator, plan, own_pace=True)
+        self._spawn_part(EvaluatorActor, ReplayClient(self.caller), lambda _: build())
         if self._request:
             self.start(self._request)
 

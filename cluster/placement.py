@@ -29,6 +29,7 @@ _PROCESSES_BYTES = 2 * GIB  # a run's processes use about this on the learner's 
 T = TypeVar("T")
 _RESERVATION_SECONDS = 20
 _POLL_SECONDS = 1
+_PLANNED_RESOURCES = ("CPU", "GPU", "memory")
 _MAX_REQUESTED_ACTORS = 1_000
 
 
@@ -45,7 +46,7 @@ def usable_nodes() -> dict[str, dict[str, float]]:
     """Give the resources of each node that can take work, by its id."""
     leaving = draining_nodes()
     return {
-        node["NodeID"]: node["Resources"]
+        node["NodeID"]: {k: v for k, v in node["Resources"].items() if k in _PLANNED_RESOURCES}
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in leaving
     }
@@ -173,21 +174,21 @@ def _wait_on_these_nodes(
     request: Request, spec: EnvSpec, started: float, waiting: Callable[[str], None]
 ) -> Reservation | None:
     """Wait for a reservation, or give None if the nodes change first, which outdates the plan."""
-    nodes = usable_nodes().keys()
+    nodes = usable_nodes()
     with ExitStack() as withdrawal:
         try:
             found = inspect_cluster(request.config, queueing=True)
             plan = make_plan(request, spec, started, found.hardware, on_ray=True)
         except ShortageError as shortage:
             withdrawal.callback(ray.util.remove_placement_group, _request_resources(request.config))
-            while usable_nodes().keys() == nodes:
+            while usable_nodes() == nodes:
                 waiting(str(shortage))
                 time.sleep(_POLL_SECONDS)
             return None
         reservation = Reservation(plan, found)
         withdrawal.callback(reservation.release)
         while not reservation.group.wait(_POLL_SECONDS):
-            if usable_nodes().keys() != nodes:
+            if usable_nodes() != nodes:
                 return None
             waiting(reservation.shortfall())
         withdrawal.pop_all()

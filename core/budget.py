@@ -1,5 +1,6 @@
 """Works out when a run ends, and how far its schedules have come."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,7 +29,12 @@ class Budget:
 
     @property
     def minutes_left(self) -> float | None:
-        return None if self.minutes is None else max(0.0, self.minutes - self.elapsed_seconds / 60)
+        return None if self.minutes is None else max(0.0, self.seconds_left / 60)
+
+    @property
+    def seconds_left(self) -> float:
+        """It is negative once the time is up, and infinite if there is no time budget."""
+        return math.inf if self.minutes is None else 60 * self.minutes - self.elapsed_seconds
 
     @property
     def time_share(self) -> float:

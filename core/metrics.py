@@ -4,6 +4,18 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class EvaluationProgress(NamedTuple):
+    """Says how far the evaluator has come with a request."""
+
+    finished: int
+    episodes: int
+    steps: int
+
+    def __str__(self) -> str:
+        return f"{self.finished:,} of {self.episodes:,} episodes, {self.steps:,} steps"
 
 
 class Metrics:
@@ -15,6 +27,7 @@ class Metrics:
         self.busy_seconds: defaultdict[str, float] = defaultdict(float)
         self.replaced_copies: list[Exception] = []
         """Holds the fault of each environment's process that an actor has replaced."""
+        self.evaluation: EvaluationProgress | None = None
 
     def add(self, name: str, total: float, count: int = 1) -> None:
         if count:
@@ -25,6 +38,9 @@ class Metrics:
         for score, length in zip(returns, lengths, strict=True):
             self.add("score/train", score)
             self.add("episode_length/train", length)
+
+    def add_replaced_copy(self, fault: Exception) -> None:
+        self.replaced_copies.append(fault)
 
     @contextmanager
     def busy(self, part: str) -> Iterator[None]:
@@ -39,6 +55,7 @@ class Metrics:
         for part, seconds in other.busy_seconds.items():
             self.busy_seconds[part] += seconds
         self.replaced_copies += other.replaced_copies
+        self.evaluation = other.evaluation or self.evaluation
 
     def drain(self) -> "Metrics":
         """Hand over what was gathered, and start again."""

@@ -45,6 +45,9 @@ class Policy(ABC):
     def set_progress(self, progress: float, metrics: Metrics) -> None:  # noqa: B027
         """Move the schedules to `progress`, from 0 to 1, and add any metrics to report."""
 
+    def set_rank(self, rank: int, actors: int) -> None:  # noqa: B027
+        """Take note that the run now has this many actors, and that this one is number `rank`."""
+
     def set_rows(self, places: list[int]) -> None:  # noqa: B027
         """Take note that the next `act` is for only these of the actor's environments."""
 

@@ -22,6 +22,8 @@ class EvaluationRequest:
     index: int = 0
     clip: bool = False
     """If true, a clip of the policy is rendered too."""
+    seconds: float = math.inf
+    """After the first episodes, no more begin unless they are likely to end within this time."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 MASK = "$mask"
@@ -70,6 +72,12 @@ class EnvSpec:
     @property
     def frame_bytes(self) -> int:
         return sum(field.nbytes for field in self.fields.values())
+
+    def idle_actions(self, observation: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """Give each row the first action that it is allowed."""
+        if MASK in observation:
+            return np.asarray(observation[MASK].argmax(1))
+        return np.zeros(len(next(iter(observation.values()))), np.int64)
 
     def as_json(self) -> Any:
         return json.loads(json.dumps(asdict(self)))

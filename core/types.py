@@ -57,6 +57,14 @@ class EnvStep:
     terminated: Array
     truncated: Array
     life_lost: Array
+    skipped: Array
+    """Marks the rows that took no step, and only began an episode. They count as truncated."""
+
+    @classmethod
+    def beginning(cls, before: Arrays, observation: Arrays) -> Self:
+        """Give a skipped step for one environment, which last showed `before`."""
+        no, yes = np.zeros(1, bool), np.ones(1, bool)
+        return cls(before, observation, np.zeros(1), no, yes, no, yes)
 
     @property
     def ended(self) -> Array:

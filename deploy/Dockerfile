@@ -1,15 +1,19 @@
-FROM debian:bookworm-20251103-slim@sha256:936abff852736f951dab72d91a1b6337cf04217b2a77a5eaadc7c0f2f1ec1758
+# Behind a mirror, name a Debian 12 image whose apt and pip use it.
+ARG BASE_IMAGE=debian:bookworm-20251103-slim@sha256:936abff852736f951dab72d91a1b6337cf04217b2a77a5eaadc7c0f2f1ec1758
+FROM $BASE_IMAGE
 
+# wget is here only for KubeRay's health checks, which must not go to a proxy.
 # Debian keeps only the newest security update of a package, so the release is the pin.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
-        ca-certificates curl python3-venv redis-server wget \
+        ca-certificates curl python3-venv redis-server tini wget \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/rollick \
     && ln -s /opt/rollick/bin/activate /etc/profile.d/rollick.sh \
     && useradd --create-home --uid 10001 rollick \
     && install -d -o rollick -g rollick /runs /data /secrets \
+    && echo 'use_proxy = off' >> /etc/wgetrc \
     && echo '{}' > /home/rollick/ray_bootstrap_config.yaml
 
 # With that file and these two settings, Ray sends no report and asks no cloud metadata host.

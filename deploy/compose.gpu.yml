@@ -13,7 +13,9 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
+        BASE_IMAGE:
         TORCH: torch===2.13.0
+        TORCH_LINKS:
     deploy:
       replicas: 1
       resources:

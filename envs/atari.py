@@ -125,6 +125,7 @@ class AtariBatch:
             terminated=terminated,
             truncated=truncated,
             life_lost=life_lost,
+            skipped=np.zeros_like(ended),
         )
 
     def close(self) -> None:

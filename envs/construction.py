@@ -4,6 +4,7 @@ import copy
 import errno
 import inspect
 import itertools
+import random
 import re
 import socket
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 
 from ..core.code_digest import code_digest, is_users
 from ..core.config.loading import suggest
@@ -20,10 +22,12 @@ from ..core.errors import RefusedError
 from ..core.user_code import file_of, find, load, takes_no_arguments
 from ..core.watchdog import Watchdog
 from .spaces import MASK_KEY
+from .vector_view import VectorView
 
 Env = gymnasium.Env[Any, Any]
 
 _INDEX = "env_index"
+_REQUIRED = inspect.Parameter.empty
 _MASK_METHODS = ("action_masks", "action_mask")
 _SETTINGS_NAME = re.compile(r"(.*_)?(config|conf|cfg|context|options|params|settings)")
 _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")
@@ -47,16 +51,19 @@ class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-def make_env(config: EnvConfig) -> Env:
+def make_env(config: EnvConfig, vector_size: int = 1) -> Env:
+    """A target that makes a `VectorEnv` is asked for `vector_size` copies, and gives a view."""
     with Watchdog("making an environment"), ExitStack() as if_it_fails:
-        env = _unwrapped(config)
+        env: Any = _unwrapped(config, vector_size)
         if_it_fails.callback(env.close)
+        is_vector = isinstance(env, VectorEnv)
         for name, arguments in config.named_wrappers:
-            env = _wrapper(name)(env, **copy.deepcopy(arguments))
-        if config.action_masks is not False and (method := _mask_method(env)):
-            env = MaskFromMethod(env, method)
+            env = _wrapper(name, is_vector)(env, **copy.deepcopy(arguments))
+        made: Env = VectorView(env) if is_vector else env
+        if config.action_masks is not False and (method := _mask_method(made)):
+            made = MaskFromMethod(made, method)
         if_it_fails.pop_all()
-        return env
+        return made
 
 
 @contextmanager
@@ -97,7 +104,7 @@ def takes_render_mode(config: EnvConfig) -> bool:
 
 def env_code(config: EnvConfig) -> str | None:
     """Give a digest of the user's own code for an environment, or None if there is none."""
-    things: list[Any] = [_wrapper(name) for name, _ in config.named_wrappers]
+    things = [_wrapper(name, bool(config.vectorized)) for name, _ in config.named_wrappers]
     if isinstance(source := _source_of(config.id), EnvSpec):
         things.append(entry_point := _entry_point_of(source))
         if ":" in config.id or is_users(entry_point):  # the registration is the user's too
@@ -117,23 +124,36 @@ def _source_of(env_id: str) -> Callable[..., Any] | EnvSpec | None:
 
 
 def _entry_point_of(spec: EnvSpec) -> Any:
-    point = spec.entry_point
+    point = spec.entry_point or spec.vector_entry_point
     return load_env_creator(point) if isinstance(point, str) else point
 
 
-def _unwrapped(config: EnvConfig) -> Env:
+def _unwrapped(config: EnvConfig, vector_size: int) -> Env | VectorEnv[Any, Any, Any]:
     source, given = _source_of(config.id), copy.deepcopy(config.kwargs)  # the env may alter them
     if callable(source):
-        env: Env = source(**_arguments_for(source, given, {}))
-        if not isinstance(env, gymnasium.Env):
-            raise RefusedError(f"{config.id} gave {env!r}, which is no gymnasium.Env")
+        own = _vector_arguments(source, config, vector_size)
+        env: Env = source(**own | _arguments_for(source, given, {}))
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise RefusedError(f"{config.id} gave {env!r}, which is no gymnasium.Env or VectorEnv")
         return env
+    if source and source.entry_point is None:  # only a `vector_entry_point` is registered
+        return gymnasium.make_vec(source, given.pop("num_envs", vector_size), **given)
     # Gymnasium's checker turns harmless habits into warnings, and some into errors.
     options = {"disable_env_checker": True}
     options |= {key: given.pop(key) for key in _FOR_GYMNASIUM if key in given}
     if source:
         given = _arguments_for(_entry_point_of(source), given, source.kwargs)
     return gymnasium.make(source or config.id, **options, **given)
+
+
+def _vector_arguments(factory: Callable[..., Any], config: EnvConfig, size: int) -> dict[str, int]:
+    """Fill in `num_envs` and `seed`: envpool, for one, takes its seed only when it is made."""
+    parameters = inspect.signature(factory).parameters
+    needs_size = "num_envs" in parameters and parameters["num_envs"].default is _REQUIRED
+    if not (config.vectorized or needs_size):
+        return {}
+    values = {"num_envs": size, "seed": random.getrandbits(30)}
+    return {name: value for name, value in values.items() if name in parameters}
 
 
 def _arguments_for(
@@ -148,7 +168,7 @@ def _arguments_for(
     holder = next(filter(_SETTINGS_NAME.fullmatch, named), None)
     if holder is None and len(named) == 1:
         holder = next((n for n, p in named.items() if _is_annotated_as_dict(p)), None)
-    required = holder is not None and named[holder].default is inspect.Parameter.empty
+    required = holder is not None and named[holder].default is _REQUIRED
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
     arguments: dict[str, Any] = {}
@@ -178,9 +198,11 @@ def _mask_method(env: Env) -> Callable[[], Any] | None:
     return next(filter(takes_no_arguments, found), None)
 
 
-def _wrapper(name: str) -> Any:
+def _wrapper(name: str, for_vector: bool) -> Any:
     if ":" in name or file_of(name):
         return load(name)
-    if name not in (known := gymnasium.wrappers.__all__):
-        raise RefusedError(f"Gymnasium has no wrapper {name!r}{suggest(name, known)}")
-    return getattr(gymnasium.wrappers, name)
+    module: Any = gymnasium.wrappers.vector if for_vector else gymnasium.wrappers
+    if name not in (known := module.__all__):
+        kind = "vector wrapper" if for_vector else "wrapper"
+        raise RefusedError(f"Gymnasium has no {kind} {name!r}{suggest(name, known)}")
+    return getattr(module, name)

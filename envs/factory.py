@@ -7,16 +7,21 @@ from .atari import AtariBatch, RenderedAtari
 from .construction import takes_render_mode
 from .gym_batch import GymBatch
 from .probe import closed_batch
-from .processes import ProcessBatch
+from .processes import CopyRecovery, ProcessBatch
 from .render_process import RenderProcess
+from .vector_batch import VectorBatch
 
 RenderedEnv = RenderedAtari | RenderProcess
 
 
-def make_envs(config: EnvConfig, count: int, threads: int = 1) -> EnvBatch:
+def make_envs(
+    config: EnvConfig, count: int, threads: int = 1, recovery: CopyRecovery | None = None
+) -> EnvBatch:
     if is_atari(config.id):
         return AtariBatch(config, count, threads)
-    return (ProcessBatch if config.processes else GymBatch)(config, count)
+    if config.processes:
+        return ProcessBatch(config, count, recovery)
+    return (VectorBatch if config.vectorized else GymBatch)(config, count)
 
 
 def rendering_config(config: EnvConfig) -> EnvConfig | None:

@@ -23,6 +23,9 @@ SEVERAL_COPIES = (
     "`env_index`, and each copy gets a different number."
 )
 
+RowStep = tuple[list[Array], list[Array], float, bool, bool]
+"""Holds what one copy reached, what it shows next, its reward, and its two kinds of ending."""
+
 
 class _LimitedStream:
     left: ClassVar[int] = ALLOWANCE
@@ -59,12 +62,13 @@ class OutputLimit:
 class GymBatch:
     """Steps Gymnasium environments one after another in this process, as an `EnvBatch`."""
 
-    def __init__(self, config: EnvConfig, count: int) -> None:
+    def __init__(self, config: EnvConfig, count: int, vector_size: int = 1) -> None:
+        """`vector_size` is what a maker of a `VectorEnv` is asked for."""
         self._id, self.envs = config.id, list[Env]()
         with OutputLimit(), ExitStack() as closing:  # all are closed, even if one raises
             for _ in range(count):
                 try:
-                    self.envs.append(make_env(closing.enter_context(numbered(config))))
+                    self.envs.append(make_env(closing.enter_context(numbered(config)), vector_size))
                 except Exception as error:
                     if self.envs:
                         error.add_note(SEVERAL_COPIES)
@@ -98,6 +102,13 @@ class GymBatch:
         with OutputLimit():
             pairs = zip(envs, self.spaces.actions.decode(actions), strict=True)
             results = [self._step(env, action) for env, action in pairs]
+        return self._batched(results)
+
+    def close(self) -> None:
+        with OutputLimit():
+            self._closing.close()
+
+    def _batched(self, results: list[RowStep]) -> EnvStep:
         reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
         reached, any_ended = self._observations(reached_rows), any(terminations + truncations)
         if self._rounding:
@@ -108,14 +119,11 @@ class GymBatch:
             reward=self._finite(np.array(rewards)),
             terminated=np.array(terminations),
             truncated=np.array(truncations),
-            life_lost=np.zeros(len(results), bool),
+            life_lost=(never := np.zeros(len(results), bool)),
+            skipped=never,
         )
 
-    def close(self) -> None:
-        with OutputLimit():
-            self._closing.close()
-
-    def _step(self, env: Env, action: Any) -> tuple[list[Array], list[Array], float, bool, bool]:
+    def _step(self, env: Env, action: Any) -> RowStep:
         with Watchdog("an environment's step"):
             result = env.step(action)
         if len(result) != 5:

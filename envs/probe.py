@@ -5,11 +5,11 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
@@ -21,10 +21,11 @@ from ..core.config.presets import PRESETS
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
 from ..core.seeds import keeping_globals
-from ..core.specs import MASK, EnvSpec
+from ..core.specs import EnvSpec
 from .atari import AtariBatch
 from .gym_batch import SEVERAL_COPIES, GymBatch
 from .processes import ProcessBatch
+from .vector_view import VectorView
 
 _PROBE_STEPS = 2
 _MEASURED_STEPS = 5
@@ -41,28 +42,54 @@ def probe(config: EnvConfig) -> EnvSpec:
 def probe_traits(config: EnvConfig, thorough: bool = False) -> EnvTraits:
     """Probe an environment. With `env.action_masks` unset, the spec has a mask if it shows one.
 
-    A `thorough` probe also measures a copy, and tries a second one beside it.
+    A `thorough` probe measures a copy again once it is warm, and tries a second one beside it.
     """
     with refusing(f"the environment {config.id!r}", config.id):
         if is_atari(config.id):
             with closing(AtariBatch(config, 1)) as games:
                 return EnvTraits(games.spec)
         looking = config.model_copy(update={"action_masks": config.action_masks is not False})
-        before = psutil.Process().memory_info().rss
+        before = _Usage.now()
         with closing(GymBatch(looking, 1)) as batch:
-            deque(_play(batch, 0, _PROBE_STEPS))
-            spec = batch.spec
+            built = _Usage.now()
+            cost = replace(_measured_play(batch, _PROBE_STEPS)[1], reset_seconds=0.0)
+            spec, (env,) = batch.spec, batch.envs
             if config.action_masks is None and not batch.has_shown_a_mask:
                 spec = replace(spec, fields=spec.network_fields)
-            traits = EnvTraits(spec, *_limits(batch.envs[0]))
-            if not thorough:
-                return traits
-            nbytes = max(0, psutil.Process().memory_info().rss - before)
-            cost = EnvCost(*_step_seconds(batch), nbytes)
-            interferes = config.processes is None and _interferes(batch, looking)
+            vector_size = env.size if isinstance(env, VectorView) else None
+            interferes = False
+            if thorough:
+                alone, cost = _measured_play(batch, _MEASURED_STEPS)
+            cost = replace(
+                cost,
+                build_seconds=built.seconds - before.seconds,
+                build_cpu_seconds=built.cpu_seconds - before.cpu_seconds,
+                nbytes=max(0, _Usage.now().nbytes - before.nbytes),
+            )
+            if thorough and config.processes is None and not vector_size:
+                interferes = _interferes(batch, looking, alone)
+            traits = EnvTraits(spec, *_limits(env), cost, interferes, vector_size)
         if interferes:
             _check_two_processes(looking)
-        return replace(traits, cost=cost, interferes=interferes)
+        return traits
+
+
+class _Usage(NamedTuple):
+    """Holds what this process has used, with any children: a simulator is often one."""
+
+    seconds: float
+    cpu_seconds: float
+    nbytes: int
+
+    @classmethod
+    def now(cls) -> Self:
+        seconds, cpu_seconds = time.perf_counter(), time.process_time()
+        nbytes = psutil.Process().memory_info().rss
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                cpu_seconds += sum(child.cpu_times()[:2])
+                nbytes += child.memory_info().rss
+        return cls(seconds, cpu_seconds, nbytes)
 
 
 def _play(batch: GymBatch, seed: int, steps: int = _MEASURED_STEPS) -> Iterator[bytes]:
@@ -70,21 +97,24 @@ def _play(batch: GymBatch, seed: int, steps: int = _MEASURED_STEPS) -> Iterator[
     observation = batch.reset(np.array([seed]))
     yield b"".join(array.tobytes() for array in observation.values())
     for _ in range(steps):
-        step = batch.step(observation[MASK].argmax(1) if MASK in observation else np.zeros(1, int))
+        step = batch.step(batch.spec.idle_actions(observation))
         observation = step.observation
         yield b"".join(a.tobytes() for a in (*observation.values(), step.reward, step.ended))
 
 
-def _step_seconds(batch: GymBatch) -> tuple[float, float]:
-    """Give a step's median time by the clock and on the CPU."""
-    times = [(time.perf_counter(), time.thread_time()) for _ in _play(batch, 0)]
-    wall, cpu = np.median(np.diff(times, axis=0), axis=0).tolist()
-    return wall, cpu
+def _measured_play(batch: GymBatch, steps: int) -> tuple[list[bytes], EnvCost]:
+    """Give what a few steps showed, and their median time."""
+    shown, times = [], [(time.perf_counter(), time.thread_time())]
+    for each in _play(batch, 0, steps):
+        shown.append(each)
+        times.append((time.perf_counter(), time.thread_time()))
+    (reset, _), *each_step = np.diff(times, axis=0).tolist()
+    seconds, cpu_seconds = np.median(each_step, axis=0).tolist()
+    return shown, EnvCost(seconds, cpu_seconds, reset_seconds=reset)
 
 
-def _interferes(batch: GymBatch, config: EnvConfig) -> bool:
+def _interferes(batch: GymBatch, config: EnvConfig, alone: list[bytes]) -> bool:
     """Say whether a second copy fails, or changes an episode that otherwise repeats for a seed."""
-    alone = list(_play(batch, 0))
 
     def is_disturbed(other: GymBatch) -> bool:
         beside, others_turns = [], _play(other, 1, 2 * _MEASURED_STEPS + 1)

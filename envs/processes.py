@@ -7,21 +7,24 @@ user's code is imported after the fork, since a simulator's threads would not su
 import os
 import pickle
 import random
+import select
 import signal
 import socket
 import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import psutil
 
 from ..core import clock
-from ..core.config.settings import EnvConfig
+from ..core.config.settings import EnvConfig, RecoveryConfig
 from ..core.errors import DiedError, StalledError
 from ..core.seeds import seed_globals
 from ..core.specs import EnvSpec
@@ -32,41 +35,63 @@ from .gym_batch import SEVERAL_COPIES, GymBatch
 
 _CLOSING_SECONDS = 4
 _POLL_SECONDS = 0.25
+_PID_BYTES = 4
 
-LostError = DiedError | StalledError
+
+def _print_fault(fault: Exception) -> None:
+    print(f"Restarting a copy of the environment: {fault}", file=sys.stderr)
+
+
+class CopyRecovery(NamedTuple):
+    """Says when a copy's process is replaced, and who hears of it."""
+
+    limits: RecoveryConfig = RecoveryConfig()
+    report: Callable[[Exception], None] = _print_fault
 
 
 class EnvProcess:
     """Sends requests to one copy's process. It answers them in order."""
 
-    pid: int
-
-    def __init__(self, pipe: Connection) -> None:
-        self.pipe = pipe
+    def __init__(self, pipe: Connection, pid: int) -> None:
+        self.pipe, self.pid = pipe, pid
+        self.unanswered = deque[str]()
+        self.busy_since = 0.0
+        self.observation: Arrays | None = None
+        self.losses = 0
+        """Counts the crashes and hangs in its place since an episode was last finished there."""
 
     def send(self, method: str, *arguments: Any) -> None:
-        self.method, self.sent_at = method, clock.now()
+        if not self.unanswered:
+            self.busy_since = clock.now()
+        self.unanswered.append(method)
         with suppress(OSError):  # `receive` says why the process has gone
-            self.pipe.send((method, arguments))
+            self.pipe.send_bytes(pickle.dumps((method, arguments)))
 
     def receive(self) -> Any:
+        method = self.unanswered.popleft() if self.unanswered else "idle time"
         try:
-            with Watchdog(f"an environment's {self.method}"):
-                answer = self.pipe.recv()
+            answer = self.pipe.recv()
         except (EOFError, OSError):
-            raise DiedError(f"an environment's process ended in its {self.method}") from None
+            raise DiedError(f"an environment's process ended in its {method}") from None
+        self.busy_since = clock.now()
         if isinstance(answer, Exception):
             raise answer
         return answer
 
 
 class ProcessBatch:
-    """Steps its copies at the same time: all together as an `EnvBatch`, or each at its own pace."""
+    """Steps its copies at the same time: all together as an `EnvBatch`, or each at its own pace.
+
+    A copy that crashes or hangs is replaced. Its answer is then a skipped step, as that to a reset
+    is, so whoever plays it only sees a new episode begin.
+    """
 
     spec: EnvSpec
 
-    def __init__(self, config: EnvConfig, count: int) -> None:
+    def __init__(self, config: EnvConfig, count: int, recovery: CopyRecovery | None = None) -> None:
         self._setup, self.copies = (pack_user_code(), config), list[EnvProcess]()
+        self._recovery, self._checked_at = recovery or CopyRecovery(), 0.0
+        self._poller, self._places = select.poll(), dict[int, int]()  # by the pipes' descriptors
         self._control, theirs = socket.socketpair()
         paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
         with theirs:
@@ -84,43 +109,46 @@ class ProcessBatch:
             if_it_fails.pop_all()
 
     def grow_to(self, count: int) -> None:
-        self.copies += (new := [self._fork() for _ in range(len(self.copies), count)])
+        self.copies += (new := [self._fork(place) for place in range(len(self.copies), count)])
         for copy in new:
-            self._await_constructor(copy)
+            try:
+                with Watchdog("making an environment"):
+                    self.spec = copy.receive()
+            except Exception as error:
+                error.add_note(SEVERAL_COPIES)
+                raise
 
-    def replace(self, place: int) -> None:
-        """End a copy that has crashed or hangs, with all that it started, and make another."""
-        old = self.copies[place]
-        with suppress(ProcessLookupError):
-            os.killpg(old.pid, signal.SIGKILL)  # its id is not reused until the batch is closed
-        with suppress(EOFError, OSError), old.pipe:
-            while old.pipe.poll(_CLOSING_SECONDS):  # it holds its `env_index` until it has gone
-                old.pipe.recv()
-        self.copies[place] = self._fork()
-        self._await_constructor(self.copies[place])
+    def reset(self, seeds: Array, places: Sequence[int] | None = None) -> Arrays:
+        return self._call_each("reset", seeds, places).observation
 
-    def reset(self, seeds: Array, places: Iterable[int] | None = None) -> Arrays:
-        observations: list[Arrays] = self._call_each("reset", seeds, places)
-        return concatenate(observations)
+    def step(self, actions: Array, places: Sequence[int] | None = None) -> EnvStep:
+        return self._call_each("step", actions, places)
 
-    def step(self, actions: Array, places: Iterable[int] | None = None) -> EnvStep:
-        steps: list[EnvStep] = self._call_each("step", actions, places)
-        return concatenate(steps)
+    def send(self, method: str, rows: Array, places: Sequence[int]) -> None:
+        """Have some copies `reset` with these seeds, or `step` with these actions."""
+        for place, row in zip(places, rows.tolist(), strict=True):
+            self.copies[place].send(method, row)
 
-    def answers(self, stall_seconds: float, block: bool) -> dict[int, EnvStep | LostError]:
-        """Give the steps that have ended or never will, by place. Each copy must be in one."""
-        ready = set(wait([copy.pipe for copy in self.copies], _POLL_SECONDS * block))
-        answers: dict[int, EnvStep | LostError] = {}
-        overdue = clock.now() - stall_seconds
-        for place, copy in enumerate(self.copies):
-            if copy.pipe in ready:
-                try:
-                    answers[place] = copy.receive()
-                except DiedError as error:
-                    answers[place] = error
-            elif copy.sent_at < overdue:
-                limit = f"{stall_seconds:g} s (recovery.stall_seconds)"
-                answers[place] = StalledError(f"an environment's step took more than {limit}")
+    def answers(self, block: bool = True) -> dict[int, EnvStep]:
+        """Give the steps that have ended, by place. Only a copy's latest request is answered."""
+        answers = {}
+        for descriptor, _ in self._poller.poll(1000 * _POLL_SECONDS * block):
+            copy = self.copies[place := self._places[descriptor]]
+            try:
+                answer = copy.receive()
+            except DiedError as error:
+                self._replace(place, error)
+                continue
+            if copy.unanswered:
+                continue
+            if isinstance(answer, dict):
+                step = EnvStep.beginning(copy.observation or answer, answer)
+            else:
+                step = _unpacked(answer, self.spec)
+                copy.losses = 0 if copy.losses and step.ended[0] else copy.losses
+            answers[place], copy.observation = step, step.observation
+        if clock.now() - self._checked_at >= _POLL_SECONDS:
+            self._replace_the_hung()
         return answers
 
     def close(self) -> None:
@@ -129,26 +157,69 @@ class ProcessBatch:
         self._control.close()
         self._fork_server.wait()
 
-    def _fork(self) -> EnvProcess:
+    def _call_each(self, method: str, rows: Array, places: Sequence[int] | None) -> EnvStep:
+        places = range(len(self.copies)) if places is None else places
+        self.send(method, rows, places)
+        answers: dict[int, EnvStep] = {}
+        while any(self.copies[place].unanswered for place in places):
+            answers |= self.answers()
+        return concatenate([answers[place] for place in places])
+
+    def _fork(self, place: int) -> EnvProcess:
         ours, theirs = Pipe()
         with theirs:
             socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        if not (pid := int.from_bytes(self._control.recv(_PID_BYTES))):
+            raise DiedError("the process that starts the environment's copies has ended")
+        self._poller.register(ours, select.POLLIN)
+        self._places[ours.fileno()] = place
         # The run has seeded `random`, and a constructor may draw from the global generators.
-        (copy := EnvProcess(ours)).send("constructor", *self._setup, random.getrandbits(32))
+        (copy := EnvProcess(ours, pid)).send("constructor", *self._setup, random.getrandbits(32))
         return copy
 
-    def _await_constructor(self, copy: EnvProcess) -> None:
-        try:
-            copy.pid, self.spec = copy.receive()
-        except Exception as error:
-            error.add_note(SEVERAL_COPIES)
-            raise
+    def _replace_the_hung(self) -> None:
+        self._checked_at, limit = clock.now(), self._recovery.limits.stall_seconds
+        for place, copy in enumerate(self.copies):
+            is_overdue = copy.unanswered and copy.busy_since < self._checked_at - limit
+            if is_overdue and not copy.pipe.poll():
+                call = f"an environment's {copy.unanswered[0]}"
+                fault = StalledError(f"{call} took more than {limit:g} s (recovery.stall_seconds)")
+                self._replace(place, fault)
 
-    def _call_each(self, method: str, rows: Array, places: Iterable[int] | None) -> list[Any]:
-        copies = self.copies if places is None else [self.copies[place] for place in places]
-        for copy, row in zip(copies, rows[:, None], strict=True):
-            copy.send(method, row)
-        return [copy.receive() for copy in copies]
+    def _replace(self, place: int, fault: Exception) -> None:
+        """End a copy with all that it started, and begin an episode in a new one."""
+        if (old := self.copies[place]).losses >= self._recovery.limits.restarts:
+            raise fault
+        with suppress(ProcessLookupError):
+            os.killpg(old.pid, signal.SIGKILL)  # its id is not reused until the batch is closed
+        self._poller.unregister(old.pipe)
+        with suppress(EOFError, OSError), old.pipe:
+            while old.pipe.poll(_CLOSING_SECONDS):  # it holds its `env_index` until it has gone
+                old.pipe.recv_bytes()
+        new = self.copies[place] = self._fork(place)
+        new.observation, new.losses = old.observation, old.losses + 1
+        new.send("reset", random.getrandbits(31))  # the old seed may crash it again
+        self._recovery.report(fault)
+
+
+def _packed(step: EnvStep) -> tuple[Any, ...]:
+    """Give one copy's step as bytes and numbers, which pickle several times faster than arrays."""
+    shown = (step.reached, step.observation) if step.ended[0] else (step.reached,)
+    fields = [[array.tobytes() for array in each.values()] for each in shown]
+    return fields, step.reward.item(), step.terminated.item(), step.truncated.item()
+
+
+def _unpacked(packed: tuple[Any, ...], spec: EnvSpec) -> EnvStep:
+    fields, reward, terminated, truncated = packed
+    shown = [
+        {
+            name: np.frombuffer(data, field.dtype).reshape(1, *field.shape)
+            for (name, field), data in zip(spec.fields.items(), each, strict=True)
+        }
+        for each in fields
+    ]
+    flags = np.array([[terminated], [truncated], [False], [False]])
+    return EnvStep(shown[0], shown[-1], np.array([reward]), *flags)
 
 
 def _serve_forks(control: socket.socket) -> None:
@@ -159,7 +230,10 @@ def _serve_forks(control: socket.socket) -> None:
             control.close()
             _serve_copy(Connection(descriptors[0]))
         os.close(descriptors[0])
+        os.setpgid(child, child)
         children.append(child)
+        with suppress(OSError):  # the owner may have gone
+            control.sendall(child.to_bytes(_PID_BYTES))
     deadline = time.monotonic() + _CLOSING_SECONDS
     for child in children:
         while (
@@ -172,16 +246,17 @@ def _serve_forks(control: socket.socket) -> None:
 
 
 def _serve_copy(pipe: Connection) -> NoReturn:
-    os.setpgid(0, 0)
+    os.setpgid(0, 0)  # the parent does so too, since either may run first
     os.set_inheritable(pipe.fileno(), False)  # or a simulator's child would hide this one's death
     with ExitStack() as cleanup:
 
-        def constructor(user_code: bytes, config: EnvConfig, seed: int) -> tuple[int, EnvSpec]:
+        def constructor(user_code: bytes, config: EnvConfig, seed: int) -> EnvSpec:
             unpack_user_code(user_code)
             seed_globals(seed)
             batch = cleanup.enter_context(closing(GymBatch(config, 1)))
-            methods.update(reset=batch.reset, step=batch.step)
-            return os.getpid(), batch.spec
+            methods["reset"] = lambda seed: batch.reset(np.array([seed]))
+            methods["step"] = lambda action: _packed(batch.step(np.array([action])))
+            return batch.spec
 
         methods: dict[str, Callable[..., Any]] = {"constructor": constructor}
         with suppress(EOFError, OSError):  # the owner has closed the pipe
@@ -191,7 +266,7 @@ def _serve_copy(pipe: Connection) -> NoReturn:
                     answer = methods[method](*arguments)
                 except Exception as error:
                     answer = _portable(error)
-                pipe.send(answer)
+                pipe.send_bytes(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
     sys.exit()
 
 

@@ -20,7 +20,7 @@ from .actions import Actions
 from .leaves import Leaf, leaves
 
 MASK_KEY = "action_mask"
-_MASK_KEYS = (MASK_KEY, "action_masks")
+MASK_KEYS = (MASK_KEY, "action_masks")
 MAX_NUMBERS = 8_000_000  # one observation may hold this many
 _STATE = "state"
 _MIN_SIDE, _MIN_GREY_SIDE = 3, 16  # a smaller array is read as numbers, not as an image
@@ -130,14 +130,14 @@ class SpaceAdapter:
 def given_mask(observation: Any, info: Mapping[str, Any]) -> Any:
     """Give the mask in `info`, or in an observation whose space does not declare it, or None."""
     for holder in (info, observation) if isinstance(observation, dict) else (info,):
-        for key in _MASK_KEYS:
+        for key in MASK_KEYS:
             if key in holder and holder[key] is not None:
                 return holder[key]
     return None
 
 
 def _is_mask(leaf: Leaf) -> bool:
-    return bool(leaf.path) and leaf.path[0] in _MASK_KEYS
+    return bool(leaf.path) and leaf.path[0] in MASK_KEYS
 
 
 def _checked(leaf: Leaf) -> Leaf:

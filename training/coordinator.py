@@ -51,6 +51,10 @@ class Backend(Protocol):
 
     plan: Plan
 
+    @property
+    def rollout_count(self) -> int:
+        """Say how many rollouts should have been started by now. It never falls."""
+
     def start_store(
         self, checkpoint: Checkpoint | None, recovery: RecoveryHooks
     ) -> Handle[Store, StoreStatus]: ...
@@ -107,15 +111,14 @@ class Coordinator:
         self._rollout_states: dict[str, State] = dict(saved.get("rollouts", {}))
         self._store = backend.start_store(checkpoint, recovery or RecoveryHooks())
         self._learner = backend.start_learner(saved.get("learner"))
-        self._rollouts = [
-            backend.start_rollout(index, self._rollout_states.get(str(index)))
-            for index in range(self.plan.config.actor_count)
-        ]
+        self._rollouts: list[Handle[Rollout, State]] = []
+        self._start_rollouts()
         self._evaluator = backend.start_evaluator()
         self._counts = self._learner.call(Learner.report)  # which also waits until it is built
 
     def advance(self) -> Report:
         self._backend.advance()
+        self._start_rollouts()
         metrics = Metrics()
 
         def poll(handle: Callable[[], tuple[Metrics, T]]) -> T:
@@ -149,6 +152,11 @@ class Coordinator:
         self._final_state, self._counts, snapshot = self._learner.call(_finish)
         self._status = self._store.call(Store.report)
         return snapshot
+
+    def _start_rollouts(self) -> None:
+        for index in range(len(self._rollouts), self._backend.rollout_count):
+            state = self._rollout_states.get(str(index))
+            self._rollouts.append(self._backend.start_rollout(index, state))
 
 
 def _finish(learner: Learner) -> tuple[State, LearnerCounts, Snapshot]:

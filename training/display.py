@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column
 
+from ..core.metrics import EvaluationProgress
 from ..core.scores import format_score
 
 _LINE_SECONDS = 10
@@ -50,12 +51,23 @@ class Display:
         self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
     def show_progress(
-        self, share: float, env_steps: int, score: float | None, speed: float, seconds_left: float
+        self,
+        share: float,
+        env_steps: int,
+        score: float | None,
+        speed: float,
+        seconds_left: float,
+        evaluation: EvaluationProgress | None = None,
     ) -> None:
         text = (
             f"{env_steps:,} steps | score {'-' if score is None else format_score(score)} | "
             f"{speed:,.0f} steps/s | {duration(seconds_left)} left"
         )
+        if evaluation:
+            text += f" | evaluating {evaluation.finished:,}/{evaluation.episodes:,}"
+        self.show(share, text)
+
+    def show(self, share: float, text: str) -> None:
         self._bar.update(self._task, completed=share, description=text)
         if time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS

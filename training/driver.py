@@ -29,7 +29,7 @@ from .signals import StopRequest
 from .status_reporter import StatusReporter
 from .supervisor import Supervisor
 
-_FITTED = ("actors.count", "replay.capacity", "learner.device")
+_FITTED = ("actors.count", "actors.elastic", "replay.capacity", "learner.device")
 
 OpenBackend = Callable[
     [Request, EnvSpec, float, Callable[[str], None] | None], AbstractContextManager[Backend]

@@ -1,23 +1,27 @@
-"""Decides when to evaluate, which policy is the best, and whether the task is solved."""
+"""Decides when to evaluate, and when training must stop to leave time for the closing score."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
 from ..core import clock
+from ..core.budget import Budget
 from ..core.config.settings import Config
 from ..core.scores import EvaluationRequest, Score
 from ..core.seeds import Purpose
 from ..core.storage.run_folder import RunFolder
 from ..core.types import Snapshot, State
+from .best_policy import MAX_EPISODES, BestPolicyTracker
 from .reporter import Reporter
 
-_STANDARD_ERRORS = 3
-_MAX_EPISODES = 2_000  # in one evaluation, however short they are
-_CONFIRMING_FACTOR = 4  # each attempt to confirm has this many times the episodes of the last
-_MAX_CONFIRMING_EFFORT = 20  # in evaluations of `eval.least_steps`
 _EXTRA_SHARE = 0.1  # of the training time, for more episodes behind a rough closing score
 _MIN_EXTRA_SECONDS, _MAX_EXTRA_SECONDS = 10.0, 120.0
+_CLOSING_EVALUATIONS = 4  # of the final policy, of the best one again, to report, and to refine
+_CLOSING_SHARE = 0.1  # of a time budget, unless one round of episodes takes longer
+_MARGIN = 1.2  # a better policy's episodes may be longer
+_MAX_GUESS_SECONDS = 30.0  # is kept for an episode, while none has been seen to end
+_MIN_GRACE_SECONDS = 15.0  # episodes that take longer than expected may overrun by this much
 
 
 def episodes_to_add(score: Score, error_share: float, env_steps: int, seconds: float) -> int:
@@ -30,121 +34,7 @@ def episodes_to_add(score: Score, error_share: float, env_steps: int, seconds: f
         return 0
     needed = (score.standard_error / wanted) ** 2 - 1 if wanted else math.inf
     affordable = min(max(3, env_steps / 10 / steps), seconds / max(score.seconds, 1e-9))
-    return min(math.floor(played * min(needed, affordable)), _MAX_EPISODES)
-
-
-class BestPolicyTracker:
-    """Chooses what to evaluate next, and remembers the policy that has scored the most.
-
-    It counts in steps, never in seconds, so that a run in one process repeats exactly.
-    """
-
-    def __init__(self, config: Config) -> None:
-        self._config, self._seed = config.eval, config.seed
-        self._request: EvaluationRequest | None = None
-        self._requests = 0
-        self._enough_episodes = 0  # to take `eval.least_steps`
-        self._spent = 0  # evaluation steps since `started_at`
-        self._mark: float | None = None
-        self._confirming = False
-        self._last: tuple[Snapshot, float] | None = None  # with its mean
-        self.started_at = 0
-        """The training step at which the last evaluation began."""
-        self.best: Snapshot | None = None
-        self.best_mean: float | None = None
-        self.last_evaluated: int | None = None
-        """The version of the last policy to be scored."""
-        self.solved = False
-
-    @property
-    def is_evaluating(self) -> bool:
-        return self._request is not None
-
-    def at_least(self, episodes: int) -> int:
-        """Give this number of episodes, or more if they are short."""
-        return max(episodes, self._enough_episodes)
-
-    def is_due(self, env_steps: int) -> bool:
-        pause = max(self._config.period_steps, self._spent / self._config.share)
-        return not self.is_evaluating and not self.solved and env_steps - self.started_at >= pause
-
-    def begin(self, snapshot: Snapshot, env_steps: int, confirm: bool = True) -> EvaluationRequest:
-        self.started_at, self._spent, self._confirming = env_steps, 0, False
-        self._mark = self._config.solved_score if confirm else None
-        self._request = self._next_request(snapshot, self.at_least(self._config.episodes))
-        return self._request
-
-    def record(self, score: Score) -> EvaluationRequest | None:
-        """Take the last request's score. If it is too brief, or looks solved, ask for more."""
-        assert self._request is not None
-        snapshot, self._request = self._request.snapshot, None
-        self._spent += sum(score.lengths)
-        if episodes := self._episodes_to_play_next(score):
-            self._request = self._next_request(snapshot, episodes)
-            return self._request
-        self.last_evaluated, self._last = snapshot.version, (snapshot, score.mean)
-        if self.solved or self.best_mean is None or score.mean >= self.best_mean:
-            self.best, self.best_mean = snapshot, score.mean
-        return None
-
-    def reevaluation(self) -> EvaluationRequest | None:
-        """Ask for the best policy again if the last one lost, since its high score may be luck."""
-        if self.best is None or self._last is None or self._last[0] is self.best:
-            return None
-        return self._next_request(self.best, self.at_least(self._config.episodes))
-
-    def record_reevaluation(self, score: Score) -> None:
-        assert self.best and self._last
-        self.best, self.best_mean = max(self._last, (self.best, score.mean), key=lambda x: x[1])
-
-    def state(self) -> State:
-        """A request in progress is not part of it."""
-        return {
-            "requests": self._requests,
-            "spent": self._spent,
-            "started_at": self.started_at,
-            "last_evaluated": self.last_evaluated,
-            "best": self.best and {"version": self.best.version, "weights": self.best.online},
-            "best_mean": self.best_mean,
-            "solved_score": self._config.solved_score if self.solved else None,
-        }
-
-    def restore(self, state: State) -> None:
-        self._requests, self._spent = state["requests"], state["spent"]
-        self.started_at, self.last_evaluated = state["started_at"], state["last_evaluated"]
-        if best := state["best"]:
-            self.best = Snapshot(best["version"], best["weights"], {})
-        self.best_mean = state["best_mean"]
-        reached, wanted = state["solved_score"], self._config.solved_score
-        self.solved = reached is not None and wanted is not None and reached >= wanted
-
-    @staticmethod
-    def without_scores(state: State, env_steps: int) -> State:
-        """Give a state that knows no best policy, and waits a whole pause to evaluate again."""
-        scores = dict.fromkeys(("last_evaluated", "best", "best_mean", "solved_score"))
-        return state | scores | {"started_at": env_steps}
-
-    def _episodes_to_play_next(self, score: Score) -> int | None:
-        config, played, steps = self._config, len(score.returns), sum(score.lengths)
-        if not self._confirming:
-            self._enough_episodes = min(played * config.least_steps // steps, _MAX_EPISODES)
-            if self._enough_episodes > 2 * played:  # or a lucky score might never be beaten
-                return self._enough_episodes
-        if self._mark is None or score.mean < self._mark:
-            return None
-        more = _CONFIRMING_FACTOR * played
-        if not self._confirming:
-            self._confirming = True
-            return max(config.confirm_episodes, more if config.least_steps else 0)
-        margin = _STANDARD_ERRORS * score.standard_error
-        self.solved = score.mean - margin >= self._mark
-        promising = score.mean - margin / math.sqrt(_CONFIRMING_FACTOR) >= self._mark
-        affordable = _CONFIRMING_FACTOR * steps <= _MAX_CONFIRMING_EFFORT * config.least_steps
-        return more if promising and affordable and not self.solved else None
-
-    def _next_request(self, snapshot: Snapshot, episodes: int) -> EvaluationRequest:
-        self._requests += 1
-        return EvaluationRequest(snapshot, episodes, self._seed, Purpose.SELECTION, self._requests)
+    return min(math.floor(played * min(needed, affordable)), MAX_EPISODES)
 
 
 class EvaluationScheduler:
@@ -157,20 +47,41 @@ class EvaluationScheduler:
         reporter: Reporter,
         evaluate: Callable[[EvaluationRequest], None],
         await_score: Callable[[float], Score | None],
+        budget: Budget,
+        may_cut_short: bool = True,
     ) -> None:
-        """`evaluate` starts a request. `await_score` gives its answer, or None after a deadline."""
+        """`evaluate` starts a request. `await_score` gives its answer, or None after a deadline.
+
+        Unless it `may_cut_short`, all the final episodes are played, however long they take.
+        """
         self._config, self._run, self._reporter = config, run, reporter
-        self._evaluate, self._await_score = evaluate, await_score
+        self._evaluate, self._await_score, self._budget = evaluate, await_score, budget
+        self._closing_seconds = _CLOSING_SHARE * 60 * (budget.minutes or 0)
+        self._grace = max(_MIN_GRACE_SECONDS, self._closing_seconds) if may_cut_short else math.inf
+        self._last_score: Score | None = None
         self._clips = 0
         self._saved_best: Snapshot | None = None
         self.tracker = BestPolicyTracker(self._config)
+
+    def stop_reason(self) -> str | None:
+        """Say why training should end now, or give None if it should not."""
+        if self.tracker.solved:
+            return "solved"
+        if self._reporter.status.exhausted:
+            return "steps"
+        if (left := self._budget.seconds_left) == math.inf:
+            return None
+        one_round, one_evaluation = self._expected_seconds()
+        needed = max(one_round, min(_CLOSING_EVALUATIONS * one_evaluation, self._closing_seconds))
+        is_too_late = one_round > left + max(_MIN_GRACE_SECONDS, self._closing_seconds)
+        return "minutes" if left <= (0 if is_too_late else needed) else None
 
     def begin_if_due(self, published: Callable[[], Snapshot]) -> None:
         if self.tracker.is_due(self._reporter.status.env_steps):
             self._begin(published())
 
     def record(self, score: Score) -> None:
-        tracker = self.tracker
+        tracker, self._last_score = self.tracker, score
         self._reporter.record_images(score)
         if longer_request := tracker.record(score):
             self._evaluate(longer_request)
@@ -183,23 +94,30 @@ class EvaluationScheduler:
         self._save_best(self.tracker.best or newest)
 
     def score_the_best(self, final: Snapshot) -> Score | None:
-        """Score it on seeds that had no part in choosing it. A signal leaves it with no score."""
-        tracker = self.tracker
-        contested = tracker.best is not None and tracker.last_evaluated != final.version
-        if contested and not tracker.solved:
-            self._begin(final, confirm=False)
-            while tracker.is_evaluating and (score := self._await_score(math.inf)):
-                self.record(score)
-            self._reevaluate()
-        settings, seed = self._config.eval, self._config.seed
-        episodes = tracker.at_least(settings.final_episodes)
-        request = EvaluationRequest(tracker.best or final, episodes, seed, Purpose.REPORTING)
-        self._evaluate(replace(request, clip=settings.clips > 0))
-        if score := self._await_score(math.inf):
-            self._reporter.record_images(score)
-            score = self._refined(request, score)
-            if tracker.best is None:
-                self._reporter.record_score(score, self._reporter.status.env_steps)
+        """Score it on seeds that had no part in choosing it, if there is time and no signal."""
+        tracker, settings, reporter = self.tracker, self._config.eval, self._reporter
+        if tracker.best and tracker.last_evaluated != final.version and not tracker.solved:
+            self._compare_with_the_best(final)
+        episodes, left = tracker.at_least(settings.final_episodes), self._budget.seconds_left
+        request = EvaluationRequest(
+            tracker.best or final, episodes, self._config.seed, Purpose.REPORTING
+        )
+        score, deadline = None, clock.now() + max(0, left) + self._grace
+        if clock.now() + self._expected_seconds()[0] <= deadline:
+            seconds = max(0, left) + self._grace / 3
+            self._evaluate(replace(request, clip=settings.clips > 0, seconds=seconds))
+            score = self._await_score(deadline)
+            if not score and clock.now() < deadline:  # it was a signal
+                return None
+        if not score:
+            reporter.say("There is no time for whole episodes, so the run has no closing score.")
+            return None
+        reporter.record_images(score)
+        if len(score.returns) < episodes:
+            reporter.say(f"There was time for {len(score.returns):,} of {episodes:,} episodes.")
+        score = self._refined(request, score)
+        if tracker.best is None:
+            reporter.record_score(score, reporter.status.env_steps)
         return score
 
     def state(self) -> State:
@@ -209,25 +127,51 @@ class EvaluationScheduler:
         self._clips = state["clips"]
         self.tracker.restore(state["tracker"])
 
+    def _expected_seconds(self) -> tuple[float, float]:
+        """Estimate one round of episodes, which are played at once, and the whole closing score."""
+        reporter, settings = self._reporter, self._config.eval
+        if score := self._last_score:
+            growth = max(1, reporter.episode_length / statistics.fmean(score.lengths))
+            one_round = growth * score.seconds * min(1, settings.envs / len(score.returns))
+        else:  # an episode that has not ended may well last as long again
+            one_round = reporter.episode_seconds or min(
+                reporter.seconds_in_command, _MAX_GUESS_SECONDS / _MARGIN
+            )
+        rounds = max(1, self.tracker.at_least(settings.final_episodes) / settings.envs)
+        return _MARGIN * one_round, _MARGIN * one_round * rounds
+
+    def _compare_with_the_best(self, final: Snapshot) -> None:
+        """Evaluate the final policy, and then the best again, as far as there is time for each."""
+        tracker, (one_round, one_evaluation) = self.tracker, self._expected_seconds()
+        deadline = clock.now() + self._budget.seconds_left - one_round + _MIN_GRACE_SECONDS / 5
+        if clock.now() + one_evaluation < deadline:
+            self._begin(final, confirm=False)
+            while tracker.is_evaluating and (score := self._await_score(deadline)):
+                self.record(score)
+        if tracker.last_evaluated != final.version:
+            if clock.now() + one_evaluation >= deadline:  # and not a signal
+                tracker.settle_without_evaluating(final)
+        elif clock.now() + one_evaluation < deadline and (request := tracker.reevaluation()):
+            self._evaluate(request)
+            if score := self._await_score(deadline):
+                tracker.record_reevaluation(score)
+        self._save_best(tracker.best)
+
     def _refined(self, request: EvaluationRequest, score: Score) -> Score:
         """Add episodes to a score that is too rough. They count only if all of them end in time."""
         reporter, share = self._reporter, self._config.eval.final_error
         seconds = _EXTRA_SHARE * reporter.training_seconds
         seconds = min(max(seconds, _MIN_EXTRA_SECONDS), _MAX_EXTRA_SECONDS)
+        seconds = max(0, min(seconds, self._budget.seconds_left))
         episodes = episodes_to_add(score, share, reporter.status.env_steps, seconds) if share else 0
-        if not episodes:
+        if not episodes or self._expected_seconds()[0] > self._budget.seconds_left:
             return score
         reporter.say(f"Playing {episodes:,} more episodes, for a closer score.")
-        self._evaluate(replace(request, episodes=episodes, index=request.index + 1))
+        self._evaluate(
+            replace(request, episodes=episodes, index=request.index + 1, seconds=seconds)
+        )
         more = self._await_score(clock.now() + 2 * seconds)
         return score.joined(more) if more else score
-
-    def _reevaluate(self) -> None:
-        if request := self.tracker.reevaluation():
-            self._evaluate(request)
-            if score := self._await_score(math.inf):
-                self.tracker.record_reevaluation(score)
-                self._save_best(self.tracker.best)
 
     def _save_best(self, best: Snapshot | None) -> None:
         if best is not None and best is not self._saved_best:

@@ -58,7 +58,7 @@ class InlineBackend:
 
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan, self._own, self._board = plan, cleanup.enter_context, WeightBoard()
-        self._turns = deque[Rollout]()
+        self._turns, self.rollout_count = deque[Rollout](), plan.config.actor_count
         reuse_freed_memory()
 
     def start_store(

@@ -9,13 +9,15 @@ import torch
 from ..actors.evaluator import Evaluator
 from ..actors.rendering import ClipMaker
 from ..actors.rollout import Rollout
-from ..core.config.settings import OffPolicyConfig
+from ..core.config.settings import Config, OffPolicyConfig
 from ..core.metrics import Metrics
-from ..core.protocols import BatchSource, ExperienceSink, WeightSink, WeightSource
+from ..core.protocols import BatchSource, EnvBatch, ExperienceSink, WeightSink, WeightSource
 from ..core.seeds import seed_globals
 from ..core.storage.checkpoints import Checkpoint
 from ..core.types import Segment, Snapshot, State
 from ..envs.factory import make_envs
+from ..envs.pools import make_pool
+from ..envs.processes import CopyRecovery
 from ..learner.device import learner_device
 from ..learner.loop import Learner
 from ..models.network import CPU
@@ -77,9 +79,9 @@ def build_rollout(
     agent, config = plan.agent, plan.config
     seed_globals(config.seed + index)  # an environment's constructor may draw from them
     policy = agent.training_policy(index, device)
-    make = partial(make_envs, config.env, threads=threads)
+    make = _env_maker(config, metrics := Metrics(), threads)
     adder, lag = agent.adder(index, policy), agent.store().max_policy_lag
-    rollout = Rollout(config, index, make, policy, adder, sink, weights, lag, own_pace)
+    rollout = Rollout(config, index, make, policy, adder, sink, weights, lag, own_pace, metrics)
     if state:
         rollout.restore(state)
     return rollout
@@ -101,8 +103,15 @@ def build_learner(
     return learner
 
 
-def build_evaluator(plan: Plan, threads: int = 1, device: torch.device = CPU) -> Evaluator:
+def build_evaluator(
+    plan: Plan, threads: int = 1, device: torch.device = CPU, own_pace: bool = False
+) -> Evaluator:
     agent, config = plan.agent, plan.config
     clip_maker = ClipMaker(config, agent.has_q_values) if config.eval.clips else None
-    make_env = partial(make_envs, config.env, 1)
-    return Evaluator(config.eval, make_env, agent.evaluation_policy(device), clip_maker, threads)
+    pool = make_pool(config.env, _env_maker(config, metrics := Metrics()), threads, own_pace)
+    return Evaluator(config.eval, pool, agent.evaluation_policy(device), clip_maker, metrics)
+
+
+def _env_maker(config: Config, metrics: Metrics, threads: int = 1) -> Callable[[int], EnvBatch]:
+    recovery = CopyRecovery(config.recovery, metrics.add_replaced_copy)
+    return partial(make_envs, config.env, threads=threads, recovery=recovery)

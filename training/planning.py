@@ -5,7 +5,6 @@ import math
 import os
 import sys
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from ..core.user_code import pack_user_code, unpack_user_code
 from ..learner.device import gpu_fault, learner_device
 from .hardware import available_memory, usable_cores
 from .requests import Request
-from .simulators import copy_bytes, fit_copies
+from .simulators import copy_bytes, fit_to_simulator, is_slow
 
 GIB = 2**30
 _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
@@ -30,6 +29,7 @@ _ORDINARY_BYTES = GIB  # the working memory that the processes' own allowances c
 _GAME_BYTES = 2**20  # of one Atari emulator
 _MAX_THREADS = 16  # more do not speed up batches of this size
 _MAX_WORKERS_PER_CORE = 5
+_MAX_WAITING_WORKERS_PER_CORE = 20  # of actors whose simulator mostly waits
 _THREADED_ACTORS = 4  # enough that some emulate while others wait for their actions
 _MIN_ENVS_PER_ACTOR = 8  # below this, inference is mostly overhead
 
@@ -68,6 +68,8 @@ class Plan:
     threaded: bool
     """Whether, in one process, the parts work at once and not in turns."""
     notices: tuple[str, ...]
+    actor_bytes: int
+    """The memory that an actor reserves if the run gains it."""
     user_code: bytes
     """The caller's code, for a process that could not import it."""
 
@@ -95,14 +97,22 @@ def make_plan(
     if hardware.gpu_fault:
         notices.append(f"Training on the CPU: there is a GPU, but {hardware.gpu_fault}.")
     memory = min(hardware.memory, hardware.reservable_memory)
-    actors_for = partial(_actors_for, hardware=hardware) if on_ray else None
-    config, chosen_copies = fit_copies(request, hardware.cores, memory, actors_for)
-    notices += chosen_copies
-    emulates = is_atari(config.env.id) and isinstance(config, OffPolicyConfig)
-    threaded = hardware.gpu and emulates and not on_ray and not has_one_thread
-    fitted = _actors_for(config, hardware) if on_ray else _THREADED_ACTORS if threaded else 1
+    # With a step budget, one process must learn the same on every machine.
+    by_the_clock = on_ray or request.config.steps is None
+    cores = (hardware.node_cores, hardware.cores)
+    request, chosen_copies = fit_to_simulator(request, *cores, memory, by_the_clock)
+    config, notices = request.config, notices + chosen_copies
+    replays = isinstance(config, OffPolicyConfig)
+    emulates = hardware.gpu and is_atari(config.env.id) and replays
+    simulates = bool(config.env.processes) and by_the_clock
+    threaded = (emulates or simulates) and not on_ray and not has_one_thread
+    fitted = _THREADED_ACTORS if threaded and emulates else 1
+    if on_ray and not (simulates and config.actors.elastic):  # that run grows a node at a time
+        fitted = _actors_for(config, hardware)
     actors = config.actors.count or fitted
-    most = hardware.cores * _MAX_WORKERS_PER_CORE - hardware.node_cores
+    waits = is_slow(request.cost) and request.cost.cpu_seconds < request.cost.step_seconds / 2
+    per_core = _MAX_WAITING_WORKERS_PER_CORE if waits else _MAX_WORKERS_PER_CORE
+    most = hardware.cores * per_core - hardware.node_cores
     if on_ray and actors > most and "actors.count" not in request.chosen:
         notices.append(f"{actors} actors do not fit on {hardware.cores} CPUs.")
         actors = fitted
@@ -111,16 +121,21 @@ def make_plan(
     neighbours = round(actors * hardware.node_cores / hardware.cores) if on_ray else 0
     useful = 1 if not spec.has_images else 2 if hardware.gpu else _MAX_THREADS
     threads = config.learner.threads or max(1, min(hardware.node_cores - neighbours // 3, useful))
-    share = _cpu_share(actors, threads, hardware) if on_ray else 1.0
+    share = _cpu_share(actors, threads, hardware, per_core) if on_ray else 1.0
+    if simulates and config.actors.elastic:  # an idle learner should not keep a node to itself
+        share = min(share, 0.5)
 
     overhead = _RAY_BYTES + (neighbours + 2) * _PROCESS_BYTES if on_ray else _PROCESS_BYTES
     room = min(hardware.memory - overhead, hardware.reservable_memory)
-    room = max(0, room - _working_bytes(config, spec, copy_bytes(request, config), max(0, room)))
+    room = max(0, room - _working_bytes(config, spec, copy_bytes(request), max(0, room)))
     if isinstance(config, OffPolicyConfig):
         config = _fit_replay(config, spec, room, "replay.capacity" in request.chosen, notices)
     budget = request.budget or Budget(config.steps, config.minutes, started)
     code = pack_user_code() if on_ray else b""
-    return Plan(config, spec, budget, threads, share, hardware.gpu, threaded, (*notices,), code)
+    # Twice its copies' memory, since those of the first actors and of evaluation reserve none.
+    actor_bytes = _PROCESS_BYTES + 2 * config.actors.envs_per_actor * copy_bytes(request)
+    placing = threads, share, hardware.gpu, threaded
+    return Plan(config, spec, budget, *placing, (*notices,), actor_bytes, code)
 
 
 def insists_on_gpu(config: Config) -> bool:
@@ -128,11 +143,11 @@ def insists_on_gpu(config: Config) -> bool:
     return device == "cuda" or (device == "auto" and os.environ.get("ROLLICK_REQUIRE_GPU") == "1")
 
 
-def _cpu_share(actors: int, threads: int, hardware: Hardware) -> float:
+def _cpu_share(actors: int, threads: int, hardware: Hardware, per_core: int) -> float:
     workers = actors + min(threads, hardware.node_cores)
-    if workers > hardware.cores * _MAX_WORKERS_PER_CORE:
+    if workers > hardware.cores * per_core:
         raise ShortageError(
-            f"{actors} actors and the learner need {workers / _MAX_WORKERS_PER_CORE:g} CPUs, "
+            f"{actors} actors and the learner need {workers / per_core:g} CPUs, "
             f"and {hardware.cores} are available"
         )
     nodes = (hardware.node_cores, *(hardware.other_nodes or [hardware.cores - hardware.node_cores]))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core import clock
 from ..core.budget import Budget
 from ..core.config.settings import Config
-from ..core.metrics import Metrics
+from ..core.metrics import EvaluationProgress, Metrics
 from ..core.scores import Score
 from ..core.storage.checkpoints import Checkpoint
 from ..core.storage.run_folder import RunFolder
@@ -81,7 +81,11 @@ class Reporter:
         self._tensorboard = TensorBoardLogger(run.root, config, budget.steps_before, logged)
         self._budget, self._display, self._set_status = budget, display, set_status
         self._chunk_steps = config.env_count * (config.actors.chunk_length or 1)
-        self._metrics = Metrics()
+        self._metrics, self._envs_per_actor = Metrics(), config.actors.envs_per_actor
+        self._evaluation: EvaluationProgress | None = None
+        self.has_evaluated = False
+        self.episode_length = self.episode_seconds = 0.0
+        """These are of the last training episodes to end, and 0 until one has."""
         self._scores: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
         self._has_said_no_clips = False
         self.status = StoreStatus(**saved.get("status", {}) | {"exhausted": False})
@@ -102,12 +106,18 @@ class Reporter:
         return self._wall_seconds_before + self._budget.elapsed_seconds
 
     @property
+    def seconds_in_command(self) -> float:
+        """Give the time since this command began to train."""
+        return clock.now() - self._clock_started
+
+    @property
     def busy_shares(self) -> dict[str, float]:
         return self._tensorboard.busy_shares
 
     def start_clock(self) -> None:
         """Start timing now, so that speeds leave out the time that it took to build the parts."""
-        self._began = clock.now() - self.training_seconds
+        self._clock_started = clock.now()
+        self._began = self._clock_started - self.training_seconds
         self._flushed, self._flushed_at = self.status, clock.now()
         self._speedometer = Speedometer(self._chunk_steps, self.status)
         self._tensorboard.start_clock()
@@ -116,13 +126,19 @@ class Reporter:
         self.status, self.counts = report.status, report.counts
         self.training_seconds = (now := clock.now()) - self._began
         self._metrics.merge(report.metrics)
-        for fault in report.metrics.replaced_copies:
-            self.record_restart(f"Restarting a copy of the environment: {fault}", fault)
+        self._follow_copies(report)
         self._speedometer.record(self.status)
         moved_on = self.status.progress - self._flushed.progress >= _INTERVAL_SHARE
         if moved_on or now - self._flushed_at >= _INTERVAL_SECONDS:
             # A curve has one point at each step, so the metrics wait for the step count to move.
             self.flush(write_scalars=self.status.env_steps > self._flushed.env_steps)
+
+    def record_closing(self, report: Report) -> None:
+        """Take a report from after training has stopped."""
+        self._follow_copies(report)
+        if self._evaluation:
+            share = self._budget.share_spent(self.status.env_steps)
+            self._display.show(share, f"Scoring: {self._evaluation}")
 
     def record_score(self, score: Score, env_steps: int) -> None:
         scalars = {"score/eval": score.mean, "episode_length/eval": statistics.fmean(score.lengths)}
@@ -155,6 +171,10 @@ class Reporter:
             scalars = self._tensorboard.write_interval(self.status, self._metrics.drain(), totals)
             if "score/train" in scalars:
                 self._scores.append(scalars["score/train"])
+                self.episode_length = scalars["episode_length/train"]
+                envs = self._envs_per_actor * scalars["actors/count"]
+                seconds = self.episode_length * envs / max(speed, 1e-9)
+                self.episode_seconds = min(seconds, self.seconds_in_command)
         self._set_status(
             env_steps=self.status.env_steps,
             steps_per_second=speed,
@@ -166,6 +186,7 @@ class Reporter:
             statistics.fmean(self._scores) if self._scores else None,
             speed,
             self._seconds_left(speed),
+            self._evaluation,
         )
 
     def state(self, status: StoreStatus) -> State:
@@ -197,10 +218,16 @@ class Reporter:
     def close(self) -> None:
         self._tensorboard.close()
 
+    def _follow_copies(self, report: Report) -> None:
+        for fault in report.metrics.replaced_copies:
+            self.record_restart(f"Restarting a copy of the environment: {fault}", fault)
+        self._evaluation = report.metrics.evaluation or self._evaluation
+        self.has_evaluated |= self._evaluation is not None
+        if report.score:
+            self._evaluation = None
+
     def _seconds_left(self, speed: float) -> float:
         budget, left = self._budget, math.inf
         if budget.steps and speed:
             left = max(0, budget.steps - self.status.env_steps) / speed
-        if (minutes := budget.minutes_left) is not None:
-            left = min(left, 60 * minutes)
-        return left
+        return max(0, min(left, budget.seconds_left))

@@ -1,16 +1,16 @@
 """Turns what a user asked for into a request for a run, fitted to its environment."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..agents.base import Algorithm
 from ..agents.registry import configure, find_agent
 from ..core.budget import Budget
-from ..core.config.defaults import FULL_SIZE, EnvTraits, Task, is_atari
+from ..core.config.defaults import FULL_SIZE, EnvCost, EnvTraits, Task, is_atari
 from ..core.config.loading import read_target
 from ..core.config.references import with_files_moved
-from ..core.config.settings import Config, Settings
+from ..core.config.settings import Config, OffPolicyConfig, Settings
 from ..core.errors import RefusedError
 from ..core.specs import MASK, EnvSpec
 from ..envs.atari import canonical_id
@@ -33,6 +33,7 @@ class Request:
     """A resumed run's budget. A new run's follows from its config."""
     env_code: str | None = None
     """A digest of the user's own code for the environment, once that has been tried."""
+    cost: EnvCost = field(default_factory=EnvCost)
 
     @property
     def given(self) -> Settings:
@@ -44,12 +45,21 @@ class Request:
             return self
         task = replace(self.task, **facts)
         config = configure(self.algorithm, task)
-        if task.traits and MASK in task.traits.spec.fields:
-            # Otherwise it stays unset, so that a mask that comes late is noticed.
-            config = config.changed("env", action_masks=True)
-        if task.traits and task.traits.interferes:  # also where a file has it as null
-            config = config.changed("env", processes=True)
-        return replace(self, config=config, task=task)
+        if not (traits := task.traits):
+            return replace(self, config=config, task=task)
+        # What is not found stays unset, so that a mask that comes late is noticed.
+        found = {
+            "action_masks": MASK in traits.spec.fields,
+            "processes": traits.interferes or task.for_simulator.get("env.processes"),
+            "vectorized": traits.vector_size and not config.env.processes,
+        }
+        unset = [key for key, x in found.items() if x and getattr(config.env, key) is None]
+        config = config.changed("env", **dict.fromkeys(unset, True))
+        if config.actors.elastic is None:
+            is_free = not any(task.chosen.get(key) for key in ("actors.count", "actors.envs"))
+            has_replay = isinstance(config, OffPolicyConfig)
+            config = config.changed("actors", elastic=is_free and has_replay)
+        return replace(self, config=config, task=task, cost=traits.cost)
 
 
 def load_request(target: str, overrides: Settings) -> Request:
@@ -87,6 +97,8 @@ def checked_traits(request: Request, thorough: bool = False) -> EnvTraits:
         raise RefusedError("env.screen_size is for Atari; use the wrapper ResizeObservation")
     if env.processes and is_atari(env.id):
         raise RefusedError("env.processes is not for Atari, whose emulator has threads of its own")
+    if request.config.actors.elastic and not isinstance(request.config, OffPolicyConfig):
+        raise RefusedError(f"actors.elastic needs a replay, and {request.config.algo} has none")
     traits = probe_traits(env, thorough)
     request.algorithm(request.config, traits.spec).check()
     return traits

@@ -15,7 +15,7 @@ from ..core.storage.run_folder import RunFolder
 from ..core.types import State
 from ..core.user_code import NO_IMPORT_PATH
 from ..envs.construction import env_code
-from .evaluation import BestPolicyTracker
+from .best_policy import BestPolicyTracker
 from .requests import Request, checked_traits
 
 _BUDGET = ("steps", "minutes")
@@ -41,6 +41,8 @@ def resumption(
     settings = before.copy()
     if settings.get("learner.device") == "cuda":  # this machine may have none
         settings["learner.device"] = "auto"
+    if "actors.count" in overrides:  # a number that the user gives is kept
+        settings["actors.elastic"] = False
     if new_budget := any(key in overrides for key in _BUDGET):
         settings |= dict.fromkeys(_BUDGET)
     if checkpoint:  # first, since another agent would not know this one's settings
@@ -53,8 +55,8 @@ def resumption(
         fixed = [*_FIXED, *network, *config.fixed_on_resume]
         _check_unchanged(now, checkpoint.state["settings"], fixed)
     request = Request(run.path.name, config, frozenset(overrides), find_agent(config.algo))
-    spec, code = checked_traits(request).spec, env_code(config.env)
-    request = replace(request, env_code=code)
+    traits, code = checked_traits(request), env_code(config.env)
+    request, spec = replace(request, env_code=code, cost=traits.cost), traits.spec
     if checkpoint is None:  # it was killed before it had trained
         return Resumption(request, spec, None)
 

@@ -1,73 +1,125 @@
-"""Fits the number of an environment's copies, and where they run, to what one copy costs."""
+"""Fits a new run to what one copy of its environment costs."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from ..core.config.defaults import EnvCost
-from ..core.config.settings import Config, OffPolicyConfig
+from ..core.config.settings import OffPolicyConfig, Settings
 from .requests import Request
 
 _SLOW_SECONDS = 0.002  # for a quicker step, a pipe to another process would cost too large a share
-_STEPS_PER_SECOND = 1_600  # about as many as one actor can choose actions for, a few at a time
+_STEPS_PER_RESET = 200  # a guess, since the probe plays no whole episode
+_STEPS_PER_SECOND = 2_000  # about as many as one actor can choose actions for, a few at a time
 _MIN_COPIES, _MAX_COPIES = 4, 64
+_MAX_ACTOR_CORES = 8
 _PROCESS_BYTES = 20 * 2**20  # a forked process shares most of its memory
-_EPISODES = ("episodes", "final_episodes")
-_CHUNK_SECONDS, _MAX_CHUNK_LENGTH = 0.5, 16
+_STARTING_SECONDS = 15  # the cores may spend this long on building one part's copies
+_CHUNK_SECONDS, _MAX_CHUNK_LENGTH = 0.5, 32
+_STALL_FACTOR = 5  # a call that takes this many times as long as any in the probe has hung
+_WARMUP_SECONDS, _MIN_WARMUP_STEPS = 15, 256
+_MAX_SAMPLE_FACTOR = 4
+# At its usual ratio, the learner keeps up with this many steps a second on half a core.
+_LEARNT_VECTORS, _LEARNT_IMAGES = 4_000, 200
 
 
-def copy_bytes(request: Request, config: Config) -> int:
-    """Give the memory of one copy in a process of its own, as far as that has been measured."""
-    traits = request.task and request.task.traits
-    return (_PROCESS_BYTES + (traits.cost.nbytes if traits else 0)) * bool(config.env.processes)
+def is_slow(cost: EnvCost) -> bool:
+    return _mean_step_seconds(cost) >= _SLOW_SECONDS
 
 
-def fit_copies(
-    request: Request, cores: int, memory: int, actors_for: Callable[[Config], int] | None
-) -> tuple[Config, list[str]]:
-    """Give a new run's config, with a notice of anything that was chosen, and why.
+def copy_bytes(request: Request) -> int:
+    """Give the memory of one copy, if it has a process of its own."""
+    return _PROCESS_BYTES + request.cost.nbytes if request.config.env.processes else 0
 
-    `actors_for` gives the number of Ray actors that a config would get. Without Ray it is None, and
-    no measured time changes a setting, so that a seed repeats.
+
+def fit_to_simulator(
+    request: Request, node_cores: int, cores: int, memory: int, by_the_clock: bool
+) -> tuple[Request, list[str]]:
+    """Give the fitted request, with a notice of anything that was chosen, and why.
+
+    Unless it may go `by_the_clock`, no measured time changes what is learnt, so a seed repeats.
     """
-    config = request.config
+    config, cost = request.config, request.cost
     if not request.task or not (traits := request.task.traits):
-        return config, []
-    cost, notices = traits.cost, []
+        return request, []
+    notices, longest = [], max(cost.build_seconds, cost.reset_seconds + cost.step_seconds)
+    settings: Settings = {}
+    if (stall_seconds := round(_STALL_FACTOR * longest)) > config.recovery.stall_seconds:
+        settings["recovery.stall_seconds"] = stall_seconds
     if traits.interferes:
         notices.append("Copies of the environment disturb each other, so each has its own process.")
-    if cost.step_seconds < _SLOW_SECONDS or config.env.processes is False:
-        return config, notices
-    share = min(1, cost.cpu_seconds / cost.step_seconds)
-    measured = f"A step takes {cost.step_seconds * 1000:,.0f} ms, {share:.0%} of it computing"
-    if actors_for is None:
-        hint = f"{measured}. For its copies to step at the same time, give env.processes=true."
-        return config, notices if config.env.processes else [hint]
+    if not is_slow(cost) or config.env.processes is False or config.env.vectorized:
+        return request.refitted(for_simulator=settings), notices
+    if not by_the_clock:
+        hint = "For its copies to step at the same time, give env.processes=true or only --minutes."
+        notices = notices if config.env.processes else [f"{_described(cost)}. {hint}"]
+        return request.refitted(for_simulator=settings), notices
 
-    def fit(section: str, **settings: Any) -> Config:
-        free = {k: value for k, value in settings.items() if f"{section}.{k}" not in request.chosen}
-        return config.changed(section, **free)
+    settings |= _copies(request, node_cores, cores, memory)
+    request = request.refitted(for_simulator=settings)
+    if not isinstance(config := request.config, OffPolicyConfig):
+        chosen = f"{config.actors.envs:,} copies step in a process each"
+        return request, [*notices, f"{_described(cost)}, so {chosen}."]
 
-    config = config.changed("env", processes=True)
+    step_seconds = _mean_step_seconds(cost)
+    growth = 1 if request.given.get("actors.envs") else max(1, cores // config.actors.cpus)
+    rate = min(growth * config.actors.envs / step_seconds, cores / max(cost.cpu_seconds, 1e-6))
+    learnt = _LEARNT_IMAGES if traits.spec.has_images else _LEARNT_VECTORS
+    factor = min(max(1, int(learnt / rate)), _MAX_SAMPLE_FACTOR)
+    length = min(math.ceil(_CHUNK_SECONDS / step_seconds), _MAX_CHUNK_LENGTH)
+    warmup = max(_MIN_WARMUP_STEPS, round(_WARMUP_SECONDS * rate))
+    settings |= {
+        "actors.chunk_steps": length * config.actors.envs_per_actor,
+        "replay.warmup_steps": min(config.replay.warmup_steps, warmup),
+        "replay.samples_per_step": factor * config.replay.samples_per_step,
+    }
+    request = request.refitted(for_simulator=settings)
+    config = request.config
+    assert isinstance(config, OffPolicyConfig)
+    chosen = (
+        f"{config.actors.envs:,} copies step in a process each, and after "
+        f"{config.replay.warmup_steps:,} steps each is learnt from "
+        f"{config.replay.samples_per_step:g} times"
+    )
+    return request, [*notices, f"{_described(cost)}, so {chosen}."]
+
+
+def _copies(request: Request, node_cores: int, cores: int, memory: int) -> Settings:
+    """Give enough copies to keep each actor busy, or twice enough to keep its cores busy."""
+    config, cost = request.config, request.cost
+    step_seconds, cpu_seconds = _mean_step_seconds(cost), max(cost.cpu_seconds, 1e-6)
+    actor_cores = min(node_cores, _MAX_ACTOR_CORES)
+    rate = min(_STEPS_PER_SECOND, 2 * actor_cores / cpu_seconds)
+    useful = min(max(round(rate * step_seconds), _MIN_COPIES), _MAX_COPIES)
+    cpus = min(1 + math.ceil(rate * cpu_seconds), actor_cores)
     # Training and evaluation may each have a quarter of the memory for their copies.
-    affordable = max(1, memory // 4 // copy_bytes(request, config))
-    useful = _useful_copies(cost, cores)
+    in_memory = max(1, memory // 4 // (_PROCESS_BYTES + cost.nbytes))
+    in_time = int(_STARTING_SECONDS * actor_cores / max(cost.build_cpu_seconds, 1e-6))
+    affordable = min(in_memory, max(in_time, _MIN_COPIES))
+    computes = cpu_seconds > step_seconds / 10
+
+    envs = min(config.actors.envs, in_memory)  # without a replay, their number is the batch size
     if isinstance(config, OffPolicyConfig):
-        config = fit("actors", envs=min(useful, affordable))
-        length = min(math.ceil(_CHUNK_SECONDS / cost.step_seconds), _MAX_CHUNK_LENGTH)
-        on_each = math.ceil(config.actors.envs / (config.actors.count or actors_for(config)))
-        config = fit("actors", chunk_steps=length * on_each)
-    else:  # the number of environments is this agent's batch size, so only memory lowers it
-        config = fit("actors", envs=min(config.actors.envs, affordable))
-    config = fit("eval", envs=min(config.eval.envs, useful, affordable))
-    # A count of episodes that was fitted to short ones would take minutes once they are long.
-    episodes = {key: max(getattr(config.eval, key), config.eval.envs) for key in _EPISODES}
-    config = fit("eval", least_steps=0, **episodes)
-    chosen = f"so each of {config.actors.envs:,} copies steps in a process of its own"
-    return config, [*notices, f"{measured}, {chosen}."]
+        envs = min(useful, affordable) * min(config.actor_count, max(1, cores // cpus))
+    # Copies that only wait can confirm a score in one round. They are made when they are needed.
+    eval_envs = min(useful if computes else config.eval.confirm_episodes, affordable)
+    if request.given.get("actors.envs"):
+        eval_envs = min(eval_envs, config.eval.envs)
+    return {
+        "env.processes": True,
+        "actors.envs": envs,
+        "actors.cpus": cpus,
+        "eval.envs": eval_envs,
+        # A count of episodes that was fitted to short ones would take minutes once they are long.
+        "eval.least_steps": 0,
+        "eval.share": 0.1 if computes else 1.0,
+    }
 
 
-def _useful_copies(cost: EnvCost, cores: int) -> int:
-    """Give enough copies to keep an actor busy, or twice enough to keep the cores busy."""
-    rate = min(_STEPS_PER_SECOND, 2 * cores / max(cost.cpu_seconds, 1e-6))
-    return min(max(round(rate * cost.step_seconds), _MIN_COPIES), _MAX_COPIES)
+def _mean_step_seconds(cost: EnvCost) -> float:
+    return cost.step_seconds + cost.reset_seconds / _STEPS_PER_RESET
+
+
+def _described(cost: EnvCost) -> str:
+    share = min(1, cost.cpu_seconds / cost.step_seconds)
+    step = f"A step takes {cost.step_seconds * 1000:,.0f} ms, {share:.0%} of it computing"
+    is_notable = cost.reset_seconds > _STEPS_PER_RESET * cost.step_seconds / 10
+    return step + f", and a reset {cost.reset_seconds:,.1f} s" * is_notable

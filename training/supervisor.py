@@ -5,21 +5,21 @@ from contextlib import suppress
 from typing import Any
 
 from ..core import clock
-from ..core.budget import Budget
 from ..core.config.loading import as_json, settings_of
 from ..core.errors import NodeLostError
 from ..core.scores import Score
 from ..core.storage.checkpoints import Checkpoint
 from ..core.storage.run_folder import RunFolder
-from ..core.types import Snapshot, StoreStatus
+from ..core.types import Snapshot
 from .checkpointer import Checkpointer
 from .coordinator import Capture, Coordinator, RecoveryHooks
-from .evaluation import BestPolicyTracker, EvaluationScheduler
+from .evaluation import EvaluationScheduler
 from .reporter import Reporter
 from .requests import Request
 from .signals import StopRequest
 
 _CHECK_SECONDS = 0.25
+_FIRST_STEP_SECONDS = 10.0
 
 
 class Supervisor:
@@ -38,7 +38,11 @@ class Supervisor:
         self._checkpointer, self._reporter, self._stop = checkpointer, reporter, stop
         config, self._budget = parts.plan.config, parts.plan.budget
         evaluate, await_score = parts.evaluate, self._await_score
-        self._evaluation = EvaluationScheduler(config, run, reporter, evaluate, await_score)
+        may_cut_short = "eval.final_episodes" not in request.chosen
+        self._evaluation = EvaluationScheduler(
+            config, run, reporter, evaluate, await_score, self._budget, may_cut_short
+        )
+        self._is_out_of_time = False
         self._stop_reason = "error"  # until the run shows otherwise
         self.score: Score | None = None
         """The best policy's closing score."""
@@ -61,13 +65,12 @@ class Supervisor:
             with suppress(Exception):  # the fault may be in the very parts that hold the state
                 self._stop_and_save()
             raise
+        self._is_out_of_time = reason == "minutes"
         if self._stop.signal:
             by_hand = self._stop.signal == signal.SIGINT
             self._reporter.say("Saving." + " Press Ctrl-C again to leave at once." * by_hand)
         final, capture = self._stop_and_save()
         if not self._stop.signal:
-            if self._parts.plan.config.env.processes:  # a slow simulator's episodes take a while
-                self._reporter.say("Training has ended. Scoring the best policy on whole episodes.")
             self.score = self._evaluation.score_the_best(final)
             self._commit(capture)  # the best policy may have changed
             self._checkpointer.wait()
@@ -102,14 +105,15 @@ class Supervisor:
         return reason
 
     def _reason_to_stop(self) -> str | None:
-        if self._stop.signal:
-            return "interrupted"
-        return stop_reason(self._evaluation.tracker, self._reporter.status, self._budget)
+        return "interrupted" if self._stop.signal else self._evaluation.stop_reason()
 
     def _await_score(self, deadline: float) -> Score | None:
         while not self._stop.signal and clock.now() < deadline:
-            if score := self._parts.advance().score:
-                return score
+            self._reporter.record_closing(report := self._parts.advance())
+            if report.score:
+                return report.score
+            if not self._reporter.has_evaluated:  # the evaluator may still be starting
+                deadline = max(deadline, clock.now() + _FIRST_STEP_SECONDS)
         return None
 
     def _stop_and_save(self) -> tuple[Snapshot, Capture]:
@@ -130,7 +134,7 @@ class Supervisor:
             "chosen": sorted(self._request.chosen),
             "env_code": self._request.env_code,
             "spec": self._parts.plan.spec.as_json(),
-            "minutes_left": self._budget.minutes_left,
+            "minutes_left": 0.0 if self._is_out_of_time else self._budget.minutes_left,
             "learner": capture.learner,
             "rollouts": capture.rollouts,
             "store": capture.store.state,
@@ -138,10 +142,3 @@ class Supervisor:
             "reporter": self._reporter.state(capture.store.status),
         }
         self._checkpointer.commit(capture.store.status.env_steps, state)
-
-
-def stop_reason(tracker: BestPolicyTracker, status: StoreStatus, budget: Budget) -> str | None:
-    """Say why a run has finished, or give None if it has not."""
-    if tracker.solved:
-        return "solved"
-    return "steps" if status.exhausted else "minutes" if budget.minutes_left == 0 else None

@@ -77,8 +77,8 @@ class TensorBoardLogger:
         self, folder: Path, config: Config, steps_before: int, saved: State | None
     ) -> None:
         self._config = config
-        others = {"replay": 1, "learner": 1, "evaluator": 1}
-        self._part_counts = {"actors": config.actor_count} | others
+        others: dict[str, float] = {"replay": 1, "learner": 1, "evaluator": 1}
+        self._part_counts: dict[str, float] = {"actors": config.actor_count} | others
         self._seconds, self._busy_seconds = 0.0, dict.fromkeys(self._part_counts, 0.0)
         first_step = steps_before + 1 if saved else 0
         self._log = EventLog(folder, first_step, saved["mark"] if saved else None)
@@ -100,6 +100,7 @@ class TensorBoardLogger:
         """Write and give the scalars for `metrics`, which were gathered since the last call."""
         seconds = max(clock.now() - self._since, 1e-6)
         scalars = metrics.means() | totals
+        self._part_counts["actors"] = scalars.setdefault("actors/count", self._config.actor_count)
         self._episodes += metrics.counts["score/train"]
         scalars["actors/episodes"] = self._episodes
         if isinstance(self._config, OffPolicyConfig):

@@ -1,6 +1,6 @@
-"""The backend that gives each part a thread, with every network on the GPU.
+"""The backend that gives each part a thread, with every network on the learner's device.
 
-The emulator, NumPy's large copies and the GPU all work outside Python's lock, so they overlap.
+The emulator, copies in their own processes and the GPU work outside Python's lock, so they overlap.
 """
 
 import math
@@ -159,7 +159,7 @@ class ThreadedBackend:
 
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan, self._own, self._board = plan, cleanup.enter_context, WeightBoard()
-        self._device = learner_device(plan.gpu)
+        self._device, self.rollout_count = learner_device(plan.gpu), plan.config.actor_count
         self._cores = plan.config.learner.threads or usable_cores()
         self._watched: list[PartThread[Any]] = []
         reuse_freed_memory()
@@ -182,13 +182,13 @@ class ThreadedBackend:
     def start_rollout(self, index: int, state: State | None) -> PartThread[Rollout]:
         threads = math.ceil(_THREADS_PER_CORE * self._cores / self.plan.config.actor_count)
         connected = partial(build_rollout, self.plan, index, self._store, self._board)
-        build = partial(connected, state, threads, self._device)
+        build = partial(connected, state, threads, self._device, own_pace=True)
         rollout = self._watch(PartThread(build, self._device))
         rollout.set_working(True)
         return rollout
 
     def start_evaluator(self) -> EvaluatorThread:
-        build = partial(build_evaluator, self.plan, self._cores, self._device)
+        build = partial(build_evaluator, self.plan, self._cores, self._device, own_pace=True)
         self._watch(evaluator := EvaluatorThread(build, self._device))
         return evaluator
 

@@ -2,18 +2,22 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
-from ...training.hardware import available_memory, usable_cores
 from ..reaper import is_alive
+from .machine_share import MachineShare
 from .paths import rays_folder
 from .redis_proxy import start_redis_proxy
 from .secrets import create_secrets, redis_password
@@ -21,20 +25,27 @@ from .secrets import create_secrets, redis_password
 _SAVING_SECONDS = 50
 _POLL_SECONDS = 1.0
 _VITAL = {"raylet", "gcs_server"}
-_MIN_CORES, _MIN_BYTES = 2, 2**30
-_OBJECT_STORE_BYTES = 2**30
+_OPEN_FILES = 65_536
 _REDIS_POLL_SECONDS = 0.25
 GRACE_SECONDS = 60
 """An entry point ends within this long after SIGTERM. The containers allow 70 seconds."""
 
 
-def run_node(command: Sequence[str], share: float | None) -> int:
+def run_node(command: Sequence[str], share: MachineShare | None) -> int:
     """Run Ray. On SIGTERM, let the runs whose drivers are here save, and then pass it to Ray.
 
     Ray then drains the node, and the runs whose learners are here save and move.
     """
     asked = stop_event()
-    ray = _start(command, share)
+    # `ray start` prints advice that is wrong in a container, so it is shown only if Ray ends.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        if code := _watch_node(_start(command, share, output), share, asked):
+            output.seek(0)
+            sys.stderr.write(output.read())
+    return code
+
+
+def _watch_node(ray: psutil.Popen, share: MachineShare | None, asked: threading.Event) -> int:
     vital: set[psutil.Process] = set()
     while not asked.wait(_POLL_SECONDS):
         if ray.poll() is not None:
@@ -43,6 +54,8 @@ def run_node(command: Sequence[str], share: float | None) -> int:
             vital |= {child for child in ray.children() if child.name() in _VITAL}
         if not all(map(is_alive, vital)):  # `ray start` would idle on, and never be restarted
             ray.kill()
+        elif share:
+            share.keep_to(vital)
     deadline = time.monotonic() + GRACE_SECONDS
     drivers = [process for process in _descendants(ray) if _holds_a_run(process)]
     for driver in drivers:
@@ -56,20 +69,19 @@ def run_node(command: Sequence[str], share: float | None) -> int:
     return 0
 
 
-def _start(command: Sequence[str], share: float | None) -> psutil.Popen:
-    """Start Ray. `share` limits its cores and memory, for workers that share a machine."""
+def _start(command: Sequence[str], share: MachineShare | None, output: IO[str]) -> psutil.Popen:
     environment = os.environ.copy()
-    if share is not None:
-        cores = max(_MIN_CORES, int(usable_cores() * share))
-        memory = max(_MIN_BYTES, int(available_memory() * share) - _OBJECT_STORE_BYTES)
-        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores, "memory": memory})
+    if share:
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(share.claimed)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # KubeRay's own command raises it too
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
     if (address := environment.get("RAY_REDIS_ADDRESS")) and redis_password():
         environment["RAY_REDIS_ADDRESS"] = start_redis_proxy(address)
         # KubeRay's command has `--redis-password=$REDIS_PASSWORD`, which must expand to nothing.
         environment.pop("REDIS_PASSWORD", None)
     # A container that is started again still has this, and Ray would take it for a live cluster.
     (rays_folder() / "ray_current_cluster").unlink(missing_ok=True)
-    return psutil.Popen(command, env=environment, start_new_session=True)
+    return psutil.Popen(command, env=environment, start_new_session=True, stdout=output)
 
 
 def _descendants(process: psutil.Process) -> list[psutil.Process]:

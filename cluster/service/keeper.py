@@ -35,13 +35,15 @@ class Keeper:
         self._awaited_since: dict[str, float] = {}  # the keys are job ids
         self._last_error = ""
 
-    def keep(self) -> None:
+    def keep(self, greeting: str | None = None) -> None:
         """Check the runs for ever. Each successful pass touches a file, for a health check."""
         while True:
             try:
                 self.poll()
                 Path(tempfile.gettempdir(), "rollick-keeper").touch()
-                self._last_error = ""
+                if greeting:
+                    print(greeting, flush=True)
+                self._last_error, greeting = "", None
             except (RefusedError, LedgerDownError) as error:
                 if str(error) != self._last_error:
                     _log.warning("Waiting for the cluster: %s", error)

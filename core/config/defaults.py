@@ -3,7 +3,8 @@
 Each states only where it differs from the declared defaults. An agent takes those that it reads.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from ..specs import EnvSpec
 from .settings import Settings
@@ -69,6 +70,7 @@ FULL_SIZE = 84
 _FETCH_BYTES = 2**23
 _REPLAY_BYTES = 2**32
 _FEW_ACTIONS = 18
+_USUAL_ENVS = 16
 
 
 def is_atari(env_id: str) -> bool:
@@ -83,6 +85,9 @@ class EnvCost:
     cpu_seconds: float = 0.0
     """The part of a step that was computing in this process, and not waiting."""
     nbytes: int = 0
+    reset_seconds: float = 0.0
+    build_seconds: float = 0.0
+    build_cpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class EnvTraits:
     cost: EnvCost = EnvCost()
     interferes: bool = False
     """Whether two copies in one process disturb each other."""
+    vector_size: int | None = None
+    """The copies in each `VectorEnv`, if the target makes one. It is 1 if any number can be had."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,13 @@ class Task:
     """It is None until the environment has been probed."""
     gpu_cores: int | None = None
     """The actors can use this many cores. It is set only if the learner has a GPU."""
+    for_simulator: Settings = field(default_factory=dict)
+    """These settings fit the cost of a slow simulator. They go over the agent's defaults."""
+
+    @property
+    def has_slow_steps(self) -> bool:
+        """Say whether steps cost so much more than updates that it pays to need fewer of them."""
+        return "env.processes" in self.for_simulator
 
     @property
     def kind(self) -> str:
@@ -122,6 +136,9 @@ class Task:
         defaults = _KINDS.get(kind) or (_fitted(self.traits, self._steps) if self.traits else {})
         if self.traits and (copies := self.chosen.get("actors.envs")) and not is_atari(self.env_id):
             own = own | {"eval.envs": min(int(float(copies)), 16)}  # a copy may be costly
+        if self.traits and (size := self.traits.vector_size):
+            whole_vectors = math.ceil(_USUAL_ENVS / size) * size
+            own = own | {"actors.envs": whole_vectors, "eval.envs": min(whole_vectors, 1_024)}
         return defaults | own | ({"steps": None} if self.chosen.get("minutes") is not None else {})
 
     @property

@@ -55,6 +55,8 @@ class EnvConfig(Section):
     """If true, action masks are obeyed. If unset, they are obeyed if one appears at the start."""
     processes: bool | None = None
     """If true, each copy has a process to itself. If unset, slow or interfering copies have."""
+    vectorized: bool | None = None
+    """If true, all the copies in a `VectorEnv` are played. If unset, a new run finds out."""
     flatten: bool = False
     """If true, the whole observation is read as one vector, images too."""
     float64: bool = True
@@ -90,9 +92,13 @@ class ActorsConfig(Section):
     """Describes rollout actors that play whole episodes."""
 
     count: Count | None = None
-    """Sets the number of rollout actors. If unset, it is fitted to the cores."""
+    """Sets the number of rollout actors at the start. If unset, it is fitted to the cores."""
     envs: Count = Field(default=16, le=65_536)
     """Sets the total number of environments, rounded up to the same number on each actor."""
+    elastic: bool | None = None
+    """If true, a run with a replay gains actors that help. If unset, unless you set a number."""
+    cpus: Count = 1
+    """Each actor that a run gains reserves this many CPUs, or a whole node if that has fewer."""
     clip_rewards: bool = False
     """If true, training sees rewards clipped to [-1, 1]. Scores are never clipped."""
     cut_at_life_loss: bool = False
@@ -206,9 +212,9 @@ class RecoveryConfig(Section):
     checkpoint_seconds: Positive = 60.0
     """Checkpoints are at most this far apart. They come sooner in a command's first minutes."""
     stall_seconds: Real = Field(default=30.0, ge=3)
-    """On Ray, a part is replaced once one step, reset or update has taken this long."""
+    """A Ray actor, or a copy in its own process, is replaced once a call has taken this long."""
     restarts: Whole = Field(default=5, ge=0)
-    """On Ray, a part is restarted up to this many times in a row. Its next failure ends the run."""
+    """Each of those is restarted up to this many times in a row. One more failure ends the run."""
 
 
 class Config(Section):
@@ -224,7 +230,7 @@ class Config(Section):
     steps: Count | None = 500_000
     """The run stops after this many agent steps, summed over actors."""
     minutes: Positive | None = None
-    """The run stops this many minutes after the command starts. Alone, it lifts the step budget."""
+    """The command takes this long, closing score included. Alone, it lifts the step budget."""
     gamma: Fraction = 0.99
     """Rewards are discounted by this factor for each step."""
     env: EnvConfig

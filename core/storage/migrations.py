@@ -21,6 +21,7 @@ _ADDED_SETTINGS: Settings = {
     "network.convolutions": None,
     # In format 4
     "env.float64": False,
+    "actors.elastic": False,
 }
 """A run from before these settings existed was trained as if it had these values."""
 

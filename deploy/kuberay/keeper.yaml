@@ -16,8 +16,9 @@ spec:
       containers:
         - name: keeper
           image: registry.invalid/rollick:cpu
-          command: [rollick, serve, keeper, --address, "http://rollick-head-svc:8265"]
+          command: [tini, --, rollick, serve, keeper, --address, "http://rollick-head-svc:8265"]
           env:
+            - { name: no_proxy, value: rollick-head-svc }
             - { name: RAY_AUTH_MODE, value: token }
             - { name: RAY_AUTH_TOKEN_PATH, value: /secrets/token }
             - { name: ROLLICK_SECRETS, value: /secrets }
@@ -29,7 +30,7 @@ spec:
             - { name: secrets, mountPath: /secrets, readOnly: true }
         - name: tensorboard
           image: registry.invalid/rollick:cpu
-          command: [tensorboard, --logdir, /runs, --host, 127.0.0.1] # it has no password
+          command: [tini, --, tensorboard, --logdir, /runs, --host, 127.0.0.1] # it has no password
           resources:
             requests: { cpu: 100m, memory: 1Gi }
           volumeMounts:

@@ -30,7 +30,8 @@ spec:
         containers:
           - name: head
             image: registry.invalid/rollick:cpu
-            command: &node [rollick, serve, node, --, bash, -c, 'eval "exec $KUBERAY_GEN_RAY_START_CMD"']
+            command: &node
+              [tini, --, rollick, serve, node, --, bash, -c, 'eval "exec $KUBERAY_GEN_RAY_START_CMD"']
             env:
               - *auth-mode
               - *token
@@ -53,7 +54,8 @@ spec:
     - groupName: learners
       minReplicas: 0
       maxReplicas: 4
-      rayStartParams: &worker-params { object-store-memory: "1073741824" }
+      # KubeRay would let runs reserve the whole limit. Of 24 GiB, this leaves 5 for the processes.
+      rayStartParams: { object-store-memory: "1073741824", memory: "19327352832" }
       template:
         spec:
           terminationGracePeriodSeconds: 70
@@ -74,7 +76,7 @@ spec:
     - groupName: actors
       minReplicas: 0
       maxReplicas: 32
-      rayStartParams: *worker-params
+      rayStartParams: { object-store-memory: "1073741824", memory: "4294967296" } # 4 of 6 GiB
       template:
         spec:
           terminationGracePeriodSeconds: 70

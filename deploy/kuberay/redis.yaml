@@ -25,7 +25,7 @@ spec:
       containers:
         - name: redis
           image: registry.invalid/rollick:cpu
-          command: [rollick, serve, redis, --, --dir, /data, --appendonly, "yes", --save, ""]
+          command: [tini, --, rollick, serve, redis, --, --dir, /data, --appendonly, "yes", --save, ""]
           env:
             - { name: ROLLICK_SECRETS, value: /secrets }
           readinessProbe:

@@ -9,12 +9,13 @@ from rollick.core.scores import EvaluationRequest, Score
 from rollick.core.seeds import Purpose
 from rollick.core.types import Snapshot
 from rollick.envs.factory import make_envs
+from rollick.envs.pools import InProcessPool
 
 from toy_envs import FirstAction, ThreeLives
 
 
 def play(make_env, episodes=1, seed=0):
-    with closing(Evaluator(EvalConfig(), make_env, FirstAction())) as evaluator:
+    with closing(Evaluator(EvalConfig(), InProcessPool(make_env), FirstAction())) as evaluator:
         evaluator.start(EvaluationRequest(Snapshot(0, {}, {}), episodes, seed, Purpose.REPORTING))
         while evaluator.step():
             pass
@@ -22,11 +23,11 @@ def play(make_env, episodes=1, seed=0):
 
 
 def env_maker(name):
-    return partial(make_envs, EnvConfig(id=name), 1)
+    return partial(make_envs, EnvConfig(id=name))
 
 
 def test_three_lives_are_one_game():
-    assert play(ThreeLives) == Score(returns=[21], lengths=[6], capped=0, epsilon=0)
+    assert play(lambda _: ThreeLives()) == Score(returns=[21], lengths=[6], capped=0, epsilon=0)
 
 
 def test_an_endless_environment_stops_at_the_default_cap_and_says_so():

@@ -17,6 +17,7 @@ from rollick.core.specs import Field
 from rollick.core.storage.checkpoints import CheckpointStore
 from rollick.core.types import Snapshot, concatenate
 from rollick.envs.factory import make_envs
+from rollick.envs.pools import InProcessPool
 from rollick.replay.prioritized import ReplaySpec
 from rollick.replay.queue import QueueSpec
 from rollick.training.parts import WeightBoard, fill_store
@@ -89,13 +90,13 @@ def test_each_of_the_players_episodes_has_a_state_of_its_own():
     env = EnvConfig(id="toy_envs:Scripted-v0", kwargs={"episodes": [[1] * 2, [1] * 3, [1] * 5]})
     offsets = count()
 
-    def make_env():
+    def make_env(_):
         envs = make_envs(env, 1)
         for _ in range(next(offsets)):  # so that the environments are at different episodes
             envs.reset(np.zeros(1, int))
         return envs
 
-    with closing(EpisodePlayer(make_env, cap=4, record=True)) as player:
+    with closing(EpisodePlayer(InProcessPool(make_env), cap=4, record=True)) as player:
         # There are more episodes than environments, so some begin while others are in play.
         *_, episodes = player.play(CountingPolicy(), np.arange(60), np.random.default_rng(0))
     assert (len(episodes), {episode.length for episode in episodes}) == (60, {2, 3, 4})

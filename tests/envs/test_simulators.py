@@ -2,14 +2,16 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 
 import rollick as api
-from rollick.actors.adders import NStepAdder
-from rollick.actors.collectors import AsyncCollector
+from rollick.actors.adders import NStepAdder, TrajectoryAdder
+from rollick.actors.collectors import AsyncCollector, StepCollector
+from rollick.actors.episodes import EpisodePlayer
 from rollick.analysis.policy import score_run
 from rollick.cluster.reaper import is_alive
 from rollick.core.budget import Budget
@@ -18,7 +20,9 @@ from rollick.core.errors import DiedError, StalledError
 from rollick.core.metrics import Metrics
 from rollick.core.storage.run_folder import RunFolder
 from rollick.envs.factory import make_envs
+from rollick.envs.pools import make_pool
 from rollick.envs.probe import probe_traits
+from rollick.envs.processes import CopyRecovery
 from rollick.replay.prioritized import ReplaySpec
 from rollick.training.planning import GIB, Hardware, make_plan
 from rollick.training.requests import prepared
@@ -96,10 +100,12 @@ def test_an_error_in_a_process_comes_with_its_traceback_and_each_copy_is_closed(
     assert not any(psutil.pid_exists(int(path.stem)) for path in records)
 
 
-def collecting(config, metrics=None, **recovery):
-    envs, metrics = make_envs(config.env, 3), metrics or Metrics()
+def collecting(config, metrics=None, **limits):
+    metrics = metrics or Metrics()
+    recovery = CopyRecovery(config.recovery.model_copy(update=limits), metrics.add_replaced_copy)
+    envs = make_envs(config.env, 3, recovery=recovery)
     adder, rng = NStepAdder(0, config, envs.spec, None), np.random.default_rng(0)
-    collector = AsyncCollector(envs, 4, config.recovery.model_copy(update=recovery))
+    collector = AsyncCollector(envs, 4)
 
     def next_chunk():
         return collector.collect(FirstAction(), adder, rng, metrics).flush(0)
@@ -144,6 +150,55 @@ def test_a_copy_that_hangs_or_crashes_is_replaced_alone_up_to_a_limit(gated, tmp
     assert not any(psutil.pid_exists(int(text.split()[0])) for text in before | after)
 
 
+def test_in_lock_step_a_crash_costs_one_step_and_stores_nothing_false(gated, tmp_path):
+    metrics, rng = Metrics(), np.random.default_rng(0)
+
+    def report(fault):
+        metrics.add_replaced_copy(fault)
+        hindrance.unlink()
+
+    envs = make_envs(gated.env, 3, recovery=CopyRecovery(report=report))
+    adder = TrajectoryAdder(0, gated)
+    with closing(StepCollector(envs, 3, 2)) as collector:
+        collector.collect(FirstAction(), adder, rng, metrics).flush(0)
+        hindrance = hinder_one(tmp_path, "crash")
+        played = [collector.collect(FirstAction(), adder, rng, metrics).flush(0) for _ in range(3)]
+    assert [len(each.transitions) for each in played] == [5, 6, 6]
+    assert (len(metrics.replaced_copies), metrics.means()["episode_length/train"]) == (1, 5)
+
+
+@pytest.mark.parametrize("own_pace", [False, True])
+def test_an_evaluation_plays_again_the_episode_of_a_copy_that_crashed(gated, tmp_path, own_pace):
+    recovery = CopyRecovery(report=lambda _: hindrance.unlink())
+    pool = make_pool(gated.env, partial(make_envs, gated.env, recovery=recovery), 1, own_pace)
+    with closing(EpisodePlayer(pool, cap=99, at_once=2)) as player:
+        playing = player.play(FirstAction(), np.arange(6), np.random.default_rng(0))
+        while player.steps < 2:
+            next(playing)
+        hindrance = hinder_one(tmp_path, "crash")
+        *_, episodes = playing
+    assert ([episode.length for episode in episodes], hindrance.exists()) == ([5] * 6, False)
+
+
+def test_an_evaluation_waits_for_no_copy_and_takes_nothing_from_an_abandoned_one(gated, tmp_path):
+    rng = np.random.default_rng(0)
+    with closing(EpisodePlayer(make_pool(gated.env, own_pace=True), 99, at_once=2)) as player:
+        *_, expected = player.play(FirstAction(), np.arange(6), rng)
+        gate = hinder_one(tmp_path, "wait")
+        playing = player.play(FirstAction(), np.arange(10, 16), rng)
+        while player.finished != 5:
+            next(playing)
+        gate.unlink()
+        *_, episodes = player.play(FirstAction(), np.arange(6), rng)
+    assert [each.trace for each in episodes] == [each.trace for each in expected]
+
+
+def test_past_its_deadline_an_evaluation_finishes_its_first_episodes_and_begins_no_more():
+    with closing(EpisodePlayer(make_pool(config_for("cartpole").env), 99, at_once=4)) as player:
+        *_, episodes = player.play(FirstAction(), np.arange(50), np.random.default_rng(0), 0)
+    assert len(episodes) == player.finished == 4
+
+
 def test_copies_at_their_own_paces_store_each_step_once_and_join_no_episodes():
     """The environment shows 100 * episode + time."""
     words = ("env.kwargs.episodes=[[1, 2, 4]]", "env.processes=true", "gamma=0.5", "n_step=2")
@@ -164,10 +219,10 @@ def test_copies_at_their_own_paces_store_each_step_once_and_join_no_episodes():
     assert (learnt.reward == 2 ** (shown % 100) * (reached - shown)).all()
 
 
-def plan_for(cost, *words, memory=64 * GIB, on_ray=True):
+def plan_for(cost, *words, memory=64 * GIB, on_ray=True, cores=2):
     request, spec = prepared(request_for("untidy_envs:Signal", *words))
     request = request.refitted(traits=replace(request.task.traits, cost=cost))
-    return make_plan(request, spec, 0, Hardware(2, 2, memory), on_ray)
+    return make_plan(request, spec, 0, Hardware(cores, 2, memory), on_ray)
 
 
 WAITING, COMPUTING = EnvCost(0.02, 0.0001), EnvCost(0.05, 0.05)
@@ -177,18 +232,47 @@ WAITING, COMPUTING = EnvCost(0.02, 0.0001), EnvCost(0.05, 0.05)
     ("cost", "words", "expected"),
     [
         (EnvCost(0.001, 0.001), (), (None, 16, 16, 10_000)),
-        (WAITING, (), (True, 32, 16, 0)),
+        (WAITING, (), (True, 40, 100, 0)),
         (COMPUTING, (), (True, 4, 4, 0)),
         (EnvCost(0.02, 0, 2 * GIB), (), (True, 7, 7, 0)),
+        (EnvCost(0.02, 0, build_cpu_seconds=3), (), (True, 10, 10, 0)),
+        (EnvCost(0.0001, 0.0001, reset_seconds=2), (), (True, 20, 100, 0)),
         (WAITING, ("actors.envs=1", "eval.least_steps=900"), (True, 1, 1, 900)),
         (WAITING, ("env.processes=false",), (False, 16, 16, 10_000)),
-        (WAITING, ("algo=reinforce",), (True, 8, 16, 0)),
+        (WAITING, ("algo=reinforce",), (True, 8, 100, 0)),
     ],
 )
 def test_the_copies_fit_their_cost_and_what_the_user_set_is_kept(cost, words, expected):
     config = plan_for(cost, *words).config
     fitted = config.env.processes, config.actors.envs, config.eval.envs, config.eval.least_steps
     assert fitted == expected
+
+
+@pytest.mark.parametrize(
+    ("cost", "words", "expected"),
+    [
+        (WAITING, (), (32, 1_000)),
+        (COMPUTING, (), (64, 600)),
+        (EnvCost(1, 1), (), (64, 256)),
+        (COMPUTING, ("replay.samples_per_step=3", "replay.warmup_steps=7"), (3, 7)),
+    ],
+)
+def test_dearer_steps_are_learnt_from_sooner_and_more_often(cost, words, expected):
+    replay = plan_for(cost, *words).config.replay
+    assert (replay.samples_per_step, replay.warmup_steps) == expected
+
+
+def test_a_slow_constructor_is_not_taken_for_a_hang():
+    assert plan_for(EnvCost(0.02, 0, build_seconds=40)).config.recovery.stall_seconds == 200
+
+
+def test_only_a_number_that_the_user_gave_fixes_the_actors():
+    elastic = [plan_for(WAITING, *w).config.actors.elastic for w in ((), ("actors.envs=8",))]
+    assert elastic == [True, False]
+    actors = plan_for(WAITING, "actors.count=16").config.actors
+    assert (actors.count, actors.envs_per_actor, actors.elastic) == (16, 3, False)
+    with pytest.raises(api.RefusedError, match="16 actors and the learner need"):
+        plan_for(COMPUTING, "actors.count=16")
 
 
 def test_more_copies_than_the_memory_holds_are_refused():
@@ -202,14 +286,22 @@ def test_no_measured_time_changes_a_local_run():
     assert "give env.processes=true" in slow_plan.notices[0]
 
 
+def test_a_local_run_with_only_minutes_is_fitted_and_ends_in_time_with_a_score(tmp_path, capsys):
+    settings = {"env.kwargs.step_seconds": 0.05, "eval.clips": 0, "actors.envs": 4}
+    summary = api.train(untidy.Signal, settings, minutes=0.1, local=True, out=tmp_path).summary
+    assert "4 copies step in a process each" in capsys.readouterr().out
+    assert (summary["stop_reason"], summary["score"]["lengths"][0]) == ("minutes", 5)
+    assert api.resume(tmp_path, local=True).summary["env_steps"] == summary["env_steps"]
+
+
 @slow
 def test_with_no_settings_a_slow_simulator_is_stepped_in_many_processes(rollick, tmp_path):
     words = ("env.kwargs.step_seconds=0.02", "--steps", 8000, "--out", "run")
     run = rollick("train", "untidy_envs:Signal", *words).ends_with(0)
-    assert "copies steps in a process of its own" in run.out
+    assert "copies step in a process each" in run.out
     summary = summary_of(tmp_path / "run")
     assert (summary["score"]["mean_return"], summary["restarts"]) == (5, 0)
-    assert summary["score"]["episodes"] == 16
+    assert summary["score"]["episodes"] == 10
     assert scalars_of(tmp_path / "run")["episode_length/train"][-1].value == 5
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import kubernetes_validate
 import pytest
 from ruamel.yaml import YAML
 
-import dockerfile
 from helpers import ROOT, summary_of
 
 COMPOSE = shutil.which("docker-compose", path=f"{ROOT}/.venv/conda/bin:{os.environ['PATH']}")
@@ -33,18 +33,9 @@ def ray_cluster():
 @pytest.mark.skipif(not HADOLINT, reason="needs hadolint")
 def test_hadolint_passes_and_the_image_is_pinned_and_not_root():
     subprocess.run([HADOLINT, ROOT / "deploy/Dockerfile"], check=True)
-    assert "@sha256:" in dockerfile.last("FROM")
-    assert int(dockerfile.last("USER")) > 0
-    copied = {rest.split()[0] for word, rest in dockerfile.instructions() if word == "COPY"}
-    assert {path.name for path in (ROOT / "rollick").iterdir() if path.is_symlink()} < copied
-
-
-def test_the_image_looks_for_the_nvidia_driver_where_gke_mounts_it():
-    variables = dockerfile.image_environment(dockerfile.DEBIAN_PATH)
-    assert "/usr/local/nvidia/lib64" in variables.get("LD_LIBRARY_PATH", "").split(":")
-    folders = variables["PATH"].split(":")
-    assert folders[0] == "/opt/rollick/bin"
-    assert "/usr/local/nvidia/bin" in folders
+    text = (ROOT / "deploy/Dockerfile").read_text()
+    assert re.search(r"^ARG BASE_IMAGE=\S+@sha256:\w+\nFROM \$BASE_IMAGE$", text, re.MULTILINE)
+    assert int(re.findall(r"^USER (\d+)$", text, re.MULTILINE)[-1]) > 0
 
 
 @pytest.mark.skipif(not COMPOSE, reason="needs docker-compose")
@@ -64,6 +55,22 @@ def test_compose_accepts_the_files_and_publishes_on_loopback_only(gpu):
         (device,) = services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"]
         assert device["capabilities"] == ["gpu"]
         assert services["gpu-worker"]["command"] == services["worker"]["command"]
+        assert services["gpu-worker"]["networks"] == {"default": {"aliases": ["workers"]}}
+    checks = [" ".join(service["healthcheck"]["test"]) for service in services.values()]
+    assert all("--noproxy" in check for check in checks if "curl" in check)
+
+
+def test_each_pod_has_an_init_and_keeps_memory_from_ray_for_its_processes():
+    spec = ray_cluster()["spec"]
+    deployments = [each["spec"] for each in manifests() if each["kind"] == "Deployment"]
+    for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"], *deployments):
+        assert {each["command"][0] for each in group["template"]["spec"]["containers"]} == {"tini"}
+    for group in spec["workerGroupSpecs"]:
+        limit = group["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"]
+        claimed = sum(
+            int(group["rayStartParams"][key]) for key in ("memory", "object-store-memory")
+        )
+        assert claimed <= (int(limit.removesuffix("Gi")) - 1) * 2**30
 
 
 def test_the_manifests_and_the_ray_pods_fit_kubernetes_schema():

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs 
 
 # In place of `ray start`: it shows its arguments, uses Redis as Ray would, and stays.
 RAY = """#!/bin/sh
+exec >&2
 echo "arguments: $*"
 echo "address: $RAY_REDIS_ADDRESS"
 redis-cli -u "redis://$RAY_REDIS_ADDRESS" set written-by ray
@@ -72,23 +73,23 @@ def test_ray_uses_redis_with_no_password_among_its_arguments(services, under_kub
         cluster = YAML(typ="safe").load(ROOT / "deploy/kuberay/ray-cluster.yaml")
         (container,) = cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"]
         head = services.start_head(
-            container["command"][1:],
+            container["command"][3:],
             REDIS_PASSWORD=services.password,
             KUBERAY_GEN_RAY_START_CMD="ray start --head --redis-password=$REDIS_PASSWORD",
         )
     else:
         head = services.start_head()
-    head.wait_for_output("done")
-    assert "arguments: start --head" in head.out
-    assert services.password not in head.out
+    head.wait_for(lambda: "done" in head.err)
+    assert "arguments: start --head" in head.err
+    assert services.password not in head.err
     assert services.client(services.password).get("written-by") == b"ray"
 
 
 def test_the_address_that_ray_uses_serves_no_other_process(services):
     services.start_redis()
     head = services.start_head()
-    head.wait_for_output("done")
-    address = head.out.split("address: ")[1].split()[0]
+    head.wait_for(lambda: "done" in head.err)
+    address = head.err.split("address: ")[1].split()[0]
     assert address.startswith("127.0.0.1:")
     command = ["redis-cli", "-u", f"redis://{address}", "set", "written-by", "another"]
     assert subprocess.run(command, capture_output=True).returncode
@@ -100,9 +101,9 @@ def test_the_head_waits_for_a_redis_that_is_restarting(services):
     server.process.terminate()
     server.ends_with(0)
     head = services.start_head()
-    head.wait_for_output("address")
+    head.wait_for(lambda: "address" in head.err)
     services.start_redis()
-    head.wait_for_output("done")
+    head.wait_for(lambda: "done" in head.err)
     assert services.client(services.password).get("written-by") == b"ray"
 
 
@@ -110,7 +111,7 @@ def test_a_wrong_password_is_reported_and_not_shown(services):
     services.start_redis()
     (services.secrets / "redis-password").write_text("not-the-password")
     head = services.start_head()
-    head.wait_for_output("done")
+    head.wait_for(lambda: "done" in head.err)
     assert "Redis refused the password" in head.err
     assert "not-the-password" not in head.out + head.err
 

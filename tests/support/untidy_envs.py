@@ -237,3 +237,11 @@ class Gated(Signal):
         if self.crash.exists():
             os.kill(os.getpid(), signal.SIGKILL)
         return super().step(action)
+
+
+class Sluggish(Signal):
+    """Each step waits long. It cannot be made while the file `broken` exists."""
+
+    def __init__(self, broken):
+        assert not Path(broken).exists(), "this node has no licence"
+        super().__init__(step_seconds=0.4)

@@ -5,7 +5,7 @@ import pytest
 from rollick.core.scores import Score
 from rollick.core.seeds import Purpose
 from rollick.core.types import Snapshot
-from rollick.training.evaluation import BestPolicyTracker
+from rollick.training.best_policy import BestPolicyTracker
 
 from helpers import config_for
 

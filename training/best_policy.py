@@ -1,0 +1,132 @@
+"""Keeps track of which policy is the best, and of whether the task is solved."""
+
+import math
+
+from ..core.config.settings import Config
+from ..core.scores import EvaluationRequest, Score
+from ..core.seeds import Purpose
+from ..core.types import Snapshot, State
+
+MAX_EPISODES = 2_000  # in one evaluation, however short they are
+_STANDARD_ERRORS = 3
+_CONFIRMING_FACTOR = 4  # each attempt to confirm has this many times the episodes of the last
+_MAX_CONFIRMING_EFFORT = 20  # in evaluations of `eval.least_steps`
+
+
+class BestPolicyTracker:
+    """Chooses what to evaluate next, and remembers the policy that has scored the most.
+
+    It counts in steps, never in seconds, so that a run in one process repeats exactly.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._seed = config.eval, config.seed
+        self._request: EvaluationRequest | None = None
+        self._requests = 0
+        self._enough_episodes = 0  # to take `eval.least_steps`
+        self._spent = 0  # evaluation steps since `started_at`
+        self._mark: float | None = None
+        self._confirming = False
+        self._last: tuple[Snapshot, float] | None = None  # with its mean
+        self.started_at = 0
+        """The training step at which the last evaluation began."""
+        self.best: Snapshot | None = None
+        self.best_mean: float | None = None
+        self.last_evaluated: int | None = None
+        """The version of the last policy to be scored."""
+        self.solved = False
+
+    @property
+    def is_evaluating(self) -> bool:
+        return self._request is not None
+
+    def at_least(self, episodes: int) -> int:
+        """Give this number of episodes, or more if they are short."""
+        return max(episodes, self._enough_episodes)
+
+    def is_due(self, env_steps: int) -> bool:
+        pause = max(self._config.period_steps, self._spent / self._config.share)
+        return not self.is_evaluating and not self.solved and env_steps - self.started_at >= pause
+
+    def begin(self, snapshot: Snapshot, env_steps: int, confirm: bool = True) -> EvaluationRequest:
+        self.started_at, self._spent, self._confirming = env_steps, 0, False
+        self._mark = self._config.solved_score if confirm else None
+        self._request = self._next_request(snapshot, self.at_least(self._config.episodes))
+        return self._request
+
+    def record(self, score: Score) -> EvaluationRequest | None:
+        """Take the last request's score. If it is too brief, or looks solved, ask for more."""
+        assert self._request is not None
+        snapshot, self._request = self._request.snapshot, None
+        self._spent += sum(score.lengths)
+        if episodes := self._episodes_to_play_next(score):
+            self._request = self._next_request(snapshot, episodes)
+            return self._request
+        self.last_evaluated, self._last = snapshot.version, (snapshot, score.mean)
+        if self.solved or self.best_mean is None or score.mean >= self.best_mean:
+            self.best, self.best_mean = snapshot, score.mean
+        return None
+
+    def reevaluation(self) -> EvaluationRequest | None:
+        """Ask for the best policy again if the last one lost, since its high score may be luck."""
+        if self.best is None or self._last is None or self._last[0] is self.best:
+            return None
+        return self._next_request(self.best, self.at_least(self._config.episodes))
+
+    def record_reevaluation(self, score: Score) -> None:
+        assert self.best and self._last
+        self.best, self.best_mean = max(self._last, (self.best, score.mean), key=lambda x: x[1])
+
+    def settle_without_evaluating(self, final: Snapshot) -> None:
+        """Take the final policy for the best, if the run was still improving when last scored."""
+        if self.best and self.best.version == self.last_evaluated:
+            self.best = final
+
+    def state(self) -> State:
+        """A request in progress is not part of it."""
+        return {
+            "requests": self._requests,
+            "spent": self._spent,
+            "started_at": self.started_at,
+            "last_evaluated": self.last_evaluated,
+            "best": self.best and {"version": self.best.version, "weights": self.best.online},
+            "best_mean": self.best_mean,
+            "solved_score": self._config.solved_score if self.solved else None,
+        }
+
+    def restore(self, state: State) -> None:
+        self._requests, self._spent = state["requests"], state["spent"]
+        self.started_at, self.last_evaluated = state["started_at"], state["last_evaluated"]
+        if best := state["best"]:
+            self.best = Snapshot(best["version"], best["weights"], {})
+        self.best_mean = state["best_mean"]
+        reached, wanted = state["solved_score"], self._config.solved_score
+        self.solved = reached is not None and wanted is not None and reached >= wanted
+
+    @staticmethod
+    def without_scores(state: State, env_steps: int) -> State:
+        """Give a state that knows no best policy, and waits a whole pause to evaluate again."""
+        scores = dict.fromkeys(("last_evaluated", "best", "best_mean", "solved_score"))
+        return state | scores | {"started_at": env_steps}
+
+    def _episodes_to_play_next(self, score: Score) -> int | None:
+        config, played, steps = self._config, len(score.returns), sum(score.lengths)
+        if not self._confirming:
+            self._enough_episodes = min(played * config.least_steps // steps, MAX_EPISODES)
+            if self._enough_episodes > 2 * played:  # or a lucky score might never be beaten
+                return self._enough_episodes
+        if self._mark is None or score.mean < self._mark:
+            return None
+        more = _CONFIRMING_FACTOR * played
+        if not self._confirming:
+            self._confirming = True
+            return max(config.confirm_episodes, more if config.least_steps else 0)
+        margin = _STANDARD_ERRORS * score.standard_error
+        self.solved = score.mean - margin >= self._mark
+        promising = score.mean - margin / math.sqrt(_CONFIRMING_FACTOR) >= self._mark
+        affordable = _CONFIRMING_FACTOR * steps <= _MAX_CONFIRMING_EFFORT * config.least_steps
+        return more if promising and affordable and not self.solved else None
+
+    def _next_request(self, snapshot: Snapshot, episodes: int) -> EvaluationRequest:
+        self._requests += 1
+        return EvaluationRequest(snapshot, episodes, self._seed, Purpose.SELECTION, self._requests)
