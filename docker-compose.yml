@@ -7,7 +7,6 @@ x-service: &service
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
-  ulimits: { nofile: 65536 }
   security_opt: ["no-new-privileges:true"]
   logging:
     driver: json-file

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -128,3 +129,9 @@ def test_pong_trains_and_plays_with_no_display_and_no_libgl(rollick, tmp_path):
         assert "libtorch" in libraries
         assert not any(name in libraries for name in ("libGL.so", "libEGL.so", "libX11.so"))
     assert (tmp_path / "pong.mp4").stat().st_size > 1000
+
+
+def test_a_node_raises_its_limit_on_open_files_and_shows_rays_output_if_ray_ends(rollick):
+    lowered = ("bash", "-c", 'ulimit -Sn 256 && exec "$@"', "bash", sys.executable, "-m", "rollick")
+    node = rollick("serve", "node", "--", "bash", "-c", "ulimit -Sn", program=lowered).ends_with(1)
+    assert int(node.err) >= min(65_536, resource.getrlimit(resource.RLIMIT_NOFILE)[1])

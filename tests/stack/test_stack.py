@@ -130,9 +130,9 @@ def test_up_says_where_to_watch_and_how_to_submit_and_nothing_else(stack):
 
 
 def test_the_image_is_not_root_has_an_init_and_finds_gkes_nvidia_driver(stack):
-    script = "id -u; ulimit -n; command -v tini; echo $LD_LIBRARY_PATH $PATH"
-    user, open_files, init, paths = stack["worker"][0].run("sh", "-c", script).stdout.splitlines()
-    assert (user, open_files, init) == ("10001", "65536", "/usr/bin/tini")
+    script = "id -u; command -v tini; echo $LD_LIBRARY_PATH $PATH"
+    user, init, paths = stack["worker"][0].run("sh", "-c", script).stdout.splitlines()
+    assert (user, init) == ("10001", "/usr/bin/tini")
     assert re.fullmatch(r"/usr/local/nvidia/lib64 /opt/rollick/bin:.*:/usr/local/nvidia/bin", paths)
 
 
