@@ -29,12 +29,17 @@ def draining_nodes() -> set[str]:
     return set(ray._private.state.state.get_draining_nodes())
 
 
+def node_resources() -> dict[str, dict[str, float]]:
+    """Give what each live node offers now. `ray.nodes` has only what it started with."""
+    return dict(ray._private.state.total_resources_per_node())
+
+
 def resize_node(address: str, node_id: str, resources: Mapping[str, float]) -> bool:
     """Change what a live node offers. False means that more is in use, or the head is away."""
     try:
         client = GcsClient(address=address)
         now = client.resize_raylet_resource_instances(node_id, dict(resources), _RESIZE_SECONDS)
-    except RayError:
+    except (RayError, ValueError):  # the second is for a node that has not registered yet
         return False
     return all(now.get(name) == amount for name, amount in resources.items())
 

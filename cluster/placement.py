@@ -22,7 +22,7 @@ from ..learner.device import gpu_fault
 from ..training.hardware import available_memory
 from ..training.planning import GIB, Hardware, Plan, insists_on_gpu, make_plan
 from ..training.requests import Request
-from .internals import draining_nodes
+from .internals import draining_nodes, node_resources
 
 _PROCESSES_BYTES = 2 * GIB  # a run's processes use about this on the learner's node
 
@@ -46,9 +46,9 @@ def usable_nodes() -> dict[str, dict[str, float]]:
     """Give the resources of each node that can take work, by its id."""
     leaving = draining_nodes()
     return {
-        node["NodeID"]: {k: v for k, v in node["Resources"].items() if k in _PLANNED_RESOURCES}
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in leaving
+        node_id: {name: offered[name] for name in _PLANNED_RESOURCES if offered.get(name)}
+        for node_id, offered in node_resources().items()
+        if offered.get("CPU") and node_id not in leaving
     }
 
 

@@ -114,3 +114,14 @@ def test_the_private_calls_work_on_a_running_ray():
         wait_until(lambda: internals.draining_nodes() == {node}, 20)
     assert set(psutil.Process().children()) <= before
     assert not ray.is_initialized()
+
+
+def test_a_node_is_resized_as_far_as_it_is_not_in_use():
+    with private_ray(cores=2):
+        context = ray.get_runtime_context()
+        address, node = context.gcs_address, context.get_node_id()
+        assert internals.resize_node(address, node, {"CPU": 5})
+        assert ray.util.placement_group([{"CPU": 3}]).wait(60)
+        assert not internals.resize_node(address, node, {"CPU": 1})
+        wait_until(lambda: internals.node_resources()[node]["CPU"] == 3)
+        assert not internals.resize_node(address, "0" * len(node), {"CPU": 1})

@@ -82,8 +82,8 @@ def curve(stack, run, tag):
 def offered(stack):
     """Gives the resources of each worker, as Ray has them."""
     script = (
-        "import json, ray; ray.init('auto', logging_level='ERROR'); "
-        "print(json.dumps([node['Resources'] for node in ray.nodes() if node['Alive']]))"
+        "import json, ray; from rollick.cluster.internals import node_resources; "
+        "ray.init('auto', logging_level='ERROR'); print(json.dumps([*node_resources().values()]))"
     )
     nodes = json.loads(stack["head"][0].run("python", "-c", script).stdout)
     return [node for node in nodes if "CPU" in node]
