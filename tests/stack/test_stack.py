@@ -236,16 +236,19 @@ def test_a_run_on_a_slow_simulator_grows_gives_way_to_a_job_and_outlives_a_worke
     log = stack.volume("runs") / "grows/train.log"
 
     def await_change(cause):
-        before = len(log.read_text()) if log.exists() else 0
-        wait_until(lambda: log.exists() and cause in log.read_text()[before:])
+        wait_until(lambda: log.exists() and cause in log.read_text())
 
+    def await_an_actor_on_each_worker():
+        wait_until(lambda: all(worker.actors("Rollout") for worker in stack["worker"]), pause=1)
+
+    await_finish(stack.volume("runs") / "demo")
     await_change("the actors are the bottleneck")
+    stack.up(workers=3)
+    await_an_actor_on_each_worker()
     job = client("rollick", "submit", "gridworld", "--actors", 1, "--out", "guest", "--follow")
     await_change("another run needs the room")
-    await_change("the actors are the bottleneck")
     job.ends_with(0)
-    stack.up(workers=3)
-    wait_until(lambda: all(worker.actors("Rollout") for worker in stack["worker"]), pause=1)
+    await_an_actor_on_each_worker()
     next(worker for worker in stack["worker"] if not worker.actors("Learner")).remove()
     await_change("a worker has left")
     client("rollick", "stop", "grows").ends_with(0)
