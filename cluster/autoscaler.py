@@ -37,7 +37,7 @@ def useful_actors(count: int, busy: dict[str, float]) -> int:
     if busy["actors"] < _BOTTLENECK_SHARE:
         return count
     growth = _BOTTLENECK_SHARE / max(busy["learner"], busy["replay"], 1e-9)
-    return max(count, min(math.floor(count * min(growth, _MAX_GROWTH) + 0.5), _MAX_ACTORS))
+    return max(count, min(math.ceil(count * min(growth, _MAX_GROWTH)), _MAX_ACTORS))
 
 
 class Autoscaler:

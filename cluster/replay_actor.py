@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -15,7 +15,7 @@ from ray import ObjectRef
 from ..core.budget import Budget
 from ..core.metrics import Metrics
 from ..core.types import Array, Chunk, Sample, Snapshot, StoreStatus, Trajectory
-from ..replay.store import Store, StoreSpec
+from ..replay.store import FILLING_SECONDS, Store, StoreSpec
 from ..training.hardware import reuse_freed_memory
 
 
@@ -134,6 +134,9 @@ class StoreServer:
                 for ids, values in priorities:
                     self.store.update_priorities(ids, values)
                 await self.changed.wait_for(lambda: gives_up() or self.store.batches_ready())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(FILLING_SECONDS):
+                        await self.changed.wait_for(self.store.has_full_fetch)
                 self.changed.notify_all()
                 return self.store.sample() if is_current() else None
 

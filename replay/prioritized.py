@@ -99,6 +99,9 @@ class Replay(Store):
             return 0
         return min(self._max_batches, max(0, int(self._limiter.credit // self._batch_size)))
 
+    def has_full_fetch(self) -> bool:
+        return self.batches_ready() == self._max_batches or not self.wants_experience()
+
     def add(self, chunk: Chunk) -> bool:
         if not self.wants_experience():
             return False

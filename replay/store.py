@@ -10,6 +10,12 @@ from ..core.metrics import Metrics
 from ..core.types import Array, Sample, Segment, State, StoreState, StoreStatus
 from .buffer import Ring
 
+FILLING_SECONDS = 0.2
+"""A learner that shares no thread with the actors waits this long for a fetch to fill.
+
+Steps that trickle in would otherwise cost it a whole fetch for each batch.
+"""
+
 
 class StoreSpec(ABC):
     """Describes a store in plain data, so that its process needs neither the agent nor torch."""
@@ -50,6 +56,10 @@ class Store(ABC):
 
     @abstractmethod
     def sample(self, wait: bool = True) -> Sample | None: ...
+
+    def has_full_fetch(self) -> bool:
+        """Say whether waiting for more experience would make the next sample no larger."""
+        return True
 
     def update_priorities(self, ids: Array, priorities: Array) -> None:  # noqa: B027
         """A store that keeps nothing has no priorities."""

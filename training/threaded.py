@@ -25,7 +25,7 @@ from ..learner.device import learner_device
 from ..learner.loop import Learner
 from ..learner.pipeline import Prefetcher, Priorities
 from ..models.cuda_graphs import side_stream
-from ..replay.store import Store
+from ..replay.store import FILLING_SECONDS, Store
 from .coordinator import RecoveryHooks
 from .hardware import reuse_freed_memory, usable_cores
 from .parts import Part, WeightBoard, build_evaluator, build_learner, build_rollout, fill_store
@@ -79,6 +79,7 @@ class SharedStore(Prefetcher):
         for ids, values in priorities:
             store.update_priorities(ids, values)
         self._changed.wait_for(lambda: store.halted or store.batches_ready())
+        self._changed.wait_for(store.has_full_fetch, FILLING_SECONDS)
         return store.sample()
 
 

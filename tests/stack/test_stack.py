@@ -36,6 +36,8 @@ def stack(started_stack):
     started_stack.up()
     yield started_stack
     print(started_stack.compose("logs", "--tail", "30"))
+    for log in started_stack.volume("runs").glob("*/train.log"):
+        print(log.parent.name, log.read_text()[-2000:])
 
 
 @pytest.fixture
