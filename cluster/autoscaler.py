@@ -14,11 +14,10 @@ _MAX_ACTORS = 256
 
 
 class Load(NamedTuple):
-    """Holds the seconds that each kind of part has been busy for, at one moment."""
+    """Holds the seconds that the learner and the replay have been busy for, at one moment."""
 
     seconds: float
     actor_count: int
-    actors: float
     learner: float
     replay: float
 
@@ -26,17 +25,17 @@ class Load(NamedTuple):
         """Give the share of the time for which each part was busy."""
         seconds = self.seconds - before.seconds
         return {
-            "actors": (self.actors - before.actors) / self.actor_count / seconds,
             "learner": (self.learner - before.learner) / seconds,
             "replay": (self.replay - before.replay) / seconds,
         }
 
 
 def useful_actors(count: int, busy: dict[str, float]) -> int:
-    """Give the number of actors whose steps the learner and the replay could keep up with."""
-    if busy["actors"] < _BOTTLENECK_SHARE:
-        return count
-    growth = _BOTTLENECK_SHARE / max(busy["learner"], busy["replay"], 1e-9)
+    """Give the number of actors whose steps the learner and the replay could keep up with.
+
+    The actors' own time is no guide: their copies go on stepping while they wait for the replay.
+    """
+    growth = _BOTTLENECK_SHARE / max(*busy.values(), 1e-9)
     return max(count, min(math.ceil(count * min(growth, _MAX_GROWTH)), _MAX_ACTORS))
 
 
@@ -71,9 +70,8 @@ class Autoscaler:
     def _decide(self, count: int, busy: dict[str, float], is_learning: bool) -> None:
         wanted = useful_actors(count, busy)
         self._placements.wanted = wanted if is_learning else min(wanted, _MAX_GROWTH)
-        part = max(("learner", "replay"), key=busy.__getitem__)
-        is_clear = wanted == count and busy[part] >= _BOTTLENECK_SHARE
-        if is_clear and self._placements.has_room and not self._has_advised:
+        part = max(busy, key=busy.__getitem__)
+        if busy[part] >= _BOTTLENECK_SHARE and self._placements.has_room and not self._has_advised:
             self._has_advised = True
             share = min(1, busy[part])
             self._say(f"More workers would not help: the {part} is busy {share:.0%} of the time.")

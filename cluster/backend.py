@@ -116,9 +116,9 @@ class RayBackend:
         for rank, rollout in enumerate(placed):
             rollout.set_rank(rank, len(placed))
         self._replay.record_actor_count(len(placed))
-        busy = (sum(each.busy_seconds for each in placed), self._learner.busy_seconds)
+        busy = self._learner.busy_seconds, self._replay.busy_seconds
         is_steady = self._replay.is_built and all(p.is_built for p in (*placed, self._learner))
-        load = Load(time.monotonic(), len(placed), *busy, self._replay.busy_seconds)
+        load = Load(time.monotonic(), len(placed), *busy)
         self._autoscaler.observe(load, is_steady, is_learning=self._replay.status.samples > 0)
 
     def _add_with_envs(self, part: ManagedPart) -> None:

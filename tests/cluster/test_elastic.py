@@ -19,11 +19,10 @@ OURS, THEIRS = new_owner(), new_owner()
 
 
 @pytest.mark.parametrize(
-    ("actors", "learner", "replay", "expected"),
-    [(1, 0.25, 0.1, 6), (1, 0.1, 0.7, 3), (1, 0, 0, 16), (1, 0.95, 0.1, 2), (0.5, 0.1, 0.1, 2)],
+    ("learner", "replay", "expected"), [(0.25, 0.1, 6), (0.1, 0.7, 3), (0, 0, 16), (0.95, 0.1, 2)]
 )
-def test_two_actors_grow_as_far_as_the_rest_can_keep_up(actors, learner, replay, expected):
-    assert useful_actors(2, {"actors": actors, "learner": learner, "replay": replay}) == expected
+def test_two_actors_grow_as_far_as_the_rest_can_keep_up(learner, replay, expected):
+    assert useful_actors(2, {"learner": learner, "replay": replay}) == expected
 
 
 def groups(owner, granted=0, pending=0, **bundle):
