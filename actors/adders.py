@@ -23,7 +23,7 @@ from ..core.types import (
     stack,
 )
 
-_OWN_COLUMNS = {*Transitions.__annotations__, "ends", "unsent", "time"}
+_OWN_COLUMNS = {*Transitions.__annotations__, "ends", "unsent", "time", "following"}
 
 Prioritizer = Callable[[Arrays, Arrays], Array]
 """Gives first priorities, from the columns of transitions and their next observations."""
@@ -69,6 +69,14 @@ class Adder(ABC):
         self._source, self._config, self._n_step = source, config, n_step
         self._steps: list[Arrays] = []
         self._reached: list[Arrays] = []
+        self._stream = 0
+
+    def for_stream(self, stream: int) -> Self:
+        """Give an adder of its own for one environment. Nothing may have been added to this one."""
+        twin = copy.copy(self)
+        vars(twin).update({name: [] for name, x in vars(self).items() if isinstance(x, list)})
+        twin._stream = stream
+        return twin
 
     @abstractmethod
     def begin(self, observation: Arrays) -> None:
@@ -116,13 +124,7 @@ class NStepAdder(Adder):
         self._stacks: Array = np.empty((0, spec.stack), np.int64)  # each environment's view now
         self._unsent_frames: list[Arrays] = []
         self._frames_numbered = 0
-        self._frames_sent = self._stream = 0
-
-    def for_stream(self, stream: int) -> Self:
-        """Give an adder of its own for one environment. Nothing may have been added to this one."""
-        twin = copy.copy(self)
-        twin._stream, twin._steps, twin._reached, twin._unsent_frames = stream, [], [], []
-        return twin
+        self._frames_sent = 0
 
     def begin(self, observation: Arrays) -> None:
         self._stacks = self._first_stacks(observation)
@@ -173,7 +175,9 @@ class NStepAdder(Adder):
 
 
 class TrajectoryAdder(Adder):
-    """Makes trajectories for the queue, with each step's `time` in its episode as an extra.
+    """Makes trajectories for the queue, with the extras `time` and `following`.
+
+    `time` counts an episode's steps. `following` is how many rows later it goes on, or else 0.
 
     It holds nothing over, since a trajectory is of one version of the weights. So the last windows
     are shorter, and bootstrap from where play stopped.
@@ -194,7 +198,11 @@ class TrajectoryAdder(Adder):
 
     def flush(self, version: int) -> Trajectory:
         steps, windows = self._windows()
-        first = np.nonzero(steps.pop("unsent"))
+        first = np.nonzero(is_real := steps.pop("unsent"))
+        rows = is_real.cumsum().reshape(is_real.shape)
+        steps["following"] = np.zeros_like(rows)
+        goes_on = is_real[1:] & (steps["time"][1:] == steps["time"][:-1] + 1)
+        steps["following"][:-1] = goes_on * (rows[1:] - rows[:-1])
         columns: dict[str, Any] = select(steps, first)
         columns |= {name: columns[name].astype(np.float32) for name in ("reward", "discount")}
         columns["observation"] = select(stack(self._seen), first)

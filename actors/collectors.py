@@ -2,18 +2,24 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, Policy
 from ..core.seeds import Purpose, env_seeds
-from ..core.types import Array, Arrays, EnvStep, concatenate, select
+from ..core.types import Array, Arrays, Chunk, EnvStep, Trajectory, concatenate, select
 from ..envs.pools import EnvPool
 from ..envs.processes import ProcessBatch
-from .adders import Adder, NStepAdder
+from .adders import Adder, TrajectoryAdder
 from .episodes import EpisodePlayer
+
+
+class Played(Protocol):
+    """Holds steps that are ready to send, as an adder does."""
+
+    def flush(self, version: int) -> Chunk | Trajectory: ...
 
 
 class Collector(Protocol):
@@ -21,8 +27,7 @@ class Collector(Protocol):
 
     def collect(
         self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
-    ) -> Adder:
-        """Give the adder to flush."""
+    ) -> Played: ...
 
     def close(self) -> None: ...
 
@@ -95,10 +100,22 @@ class _Stream:
     unsent: int = 0
 
 
+@dataclass(frozen=True)
+class _JoinedStreams:
+    """Sends several copies' steps as one trajectory."""
+
+    adders: list[Adder]
+
+    def flush(self, version: int) -> Trajectory:
+        parts: list[Any] = [adder.flush(version) for adder in self.adders]
+        return Trajectory(parts[0].source, version, concatenate([x.transitions for x in parts]))
+
+
 class AsyncCollector:
     """Lets each copy step at its own pace, so that a slow step or reset holds up no other.
 
-    The copies that are ready share one pass of the network. Each has an adder of its own.
+    The copies that are ready share one pass of the network. Each has an adder of its own. A chunk
+    is of one copy. A trajectory is of all, and the quicker copies have more steps in it.
     """
 
     def __init__(self, envs: ProcessBatch, length: int) -> None:
@@ -107,26 +124,31 @@ class AsyncCollector:
 
     def collect(
         self, policy: Policy, adder: Adder, rng: np.random.Generator, metrics: Metrics
-    ) -> Adder:
-        assert isinstance(adder, NStepAdder)
+    ) -> Played:
         if not self._streams:
             self._begin(policy, adder, rng)
+        streams, joins = self._streams.values(), isinstance(adder, TrajectoryAdder)
         while True:
-            fullest = max(self._streams.values(), key=lambda stream: stream.unsent)
-            is_due = fullest.unsent >= self._length
-            steps = self._envs.answers(block=not is_due)
+            fullest = max(streams, key=lambda stream: stream.unsent)
+            unsent = (
+                sum(each.unsent for each in streams) / len(streams) if joins else fullest.unsent
+            )
+            steps = self._envs.answers(block=unsent < self._length)
             for place, step in steps.items():
                 self._record(self._streams[place], step, policy, metrics)
             if steps:
                 self._act(list(steps), policy, rng)
-            if is_due:
-                fullest.unsent = 0
-                return fullest.adder
+            if unsent >= self._length:
+                break
+        due = [stream for stream in streams if stream.unsent] if joins else [fullest]
+        for stream in due:
+            stream.unsent = 0
+        return _JoinedStreams([stream.adder for stream in due]) if joins else fullest.adder
 
     def close(self) -> None:
         self._envs.close()
 
-    def _begin(self, policy: Policy, adder: NStepAdder, rng: np.random.Generator) -> None:
+    def _begin(self, policy: Policy, adder: Adder, rng: np.random.Generator) -> None:
         places = list(range(len(self._envs.copies)))
         first = self._envs.reset(env_seeds(rng, Purpose.TRAINING, len(places)))
         for place in places:

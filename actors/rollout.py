@@ -10,7 +10,7 @@ from ..core.seeds import Purpose, random_stream
 from ..core.types import Chunk, Snapshot, State, Trajectory
 from ..envs.pools import make_pool
 from ..envs.processes import ProcessBatch
-from .adders import Adder, NStepAdder
+from .adders import Adder
 from .collectors import AsyncCollector, Collector, EpisodeCollector, StepCollector
 
 
@@ -34,7 +34,7 @@ class Rollout:
 
         With `own_pace`, copies in processes of their own do not wait for each other.
         """
-        own_pace = own_pace and isinstance(adder, NStepAdder)
+        own_pace = own_pace and max_policy_lag != 0  # a step may then outlast its weights
         self._policy, self._adder, self._sink, self._weights = policy, adder, sink, weights
         self._collector = _collector_for(config, make_envs, own_pace)
         self._rng = random_stream(config.seed, Purpose.TRAINING, index)
@@ -54,8 +54,8 @@ class Rollout:
                 if self._lag > self._max_lag:
                     return False
                 self._policy.set_progress(self._sink.progress, self.metrics)
-                adder = self._collector.collect(self._policy, self._adder, self._rng, self.metrics)
-                self._unsent, self._lag = adder.flush(snapshot.version), self._lag + 1
+                played = self._collector.collect(self._policy, self._adder, self._rng, self.metrics)
+                self._unsent, self._lag = played.flush(snapshot.version), self._lag + 1
         if not self._sink.add(self._unsent):
             return False
         self._unsent = None

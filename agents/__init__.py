@@ -22,6 +22,7 @@ from ..models.network import Head
 from ..replay.prioritized import ReplaySpec
 from ..replay.queue import QueueSpec
 from .base import Agent, NetworkAgent
+from .distributions import ModePolicy
 from .dqn import Apex, DQNConfig, DQNLearnerConfig, DQNNetworkConfig, DQNTrainer
 from .policies import GreedyPolicy, SoftmaxPolicy
 
@@ -40,6 +41,7 @@ __all__ = [
     "GreedyPolicy",
     "Head",
     "Inference",
+    "ModePolicy",
     "NStepAdder",
     "NetworkAgent",
     "NetworkAgentConfig",

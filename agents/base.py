@@ -47,6 +47,11 @@ class Algorithm(Generic[C]):
     def reads(cls, setting: str) -> bool:
         return declares(cls.config_class, setting)
 
+    @classmethod
+    def takes(cls, spec: EnvSpec) -> bool:
+        """Say whether it can choose this environment's kind of action."""
+        return spec.is_numbered
+
     def check(self) -> None:
         """Raise `RefusedError` if this environment cannot be learnt. A run has not begun yet."""
 
@@ -59,6 +64,16 @@ class Agent(Algorithm[C], ABC):
 
     has_q_values = False
     """Whether its policies' preferences are Q-values, and not logits."""
+
+    @property
+    def cores_per_actor(self) -> int:
+        """Give the cores that one busy actor and its share of a CPU learner use."""
+        return 4
+
+    @property
+    def learner_threads(self) -> int | None:
+        """Give the most threads that a CPU learner gains from, or None for all that there are."""
+        return None if self.spec.has_images else 1
 
     @abstractmethod
     def training_policy(self, actor: int, device: torch.device) -> Policy:

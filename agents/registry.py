@@ -1,19 +1,22 @@
 """Finds the agent that `algo` names, and works out its config."""
 
+import math
 from typing import Any
 
 from ..core.config.defaults import Task
 from ..core.config.loading import build_config, declared_settings, declares, suggest
 from ..core.config.settings import Config, Settings
 from ..core.errors import RefusedError
-from ..core.specs import EnvSpec
+from ..core.specs import MAX_COMBINATIONS, EnvSpec
 from ..core.user_code import file_of, load
 from ..envs.probe import refusing
 from .actor_critic import ActorCritic
 from .base import Agent, Algorithm
 from .dqn import DQN, Apex, DuelingDQN
+from .ppo import PPO
 from .q_learning import QLearning
 from .reinforce import Reinforce
+from .sac import SAC
 
 AGENTS: dict[str, type[Agent[Any]]] = {
     "apex": Apex,
@@ -22,7 +25,11 @@ AGENTS: dict[str, type[Agent[Any]]] = {
     "q-learning": QLearning,
     "reinforce": Reinforce,
     "actor-critic": ActorCritic,
+    "ppo": PPO,
+    "sac": SAC,
 }
+USUAL_AGENTS = ("apex", "ppo", "sac")
+"""A run that names no agent gets one of these. Where steps are cheap, the earlier is quicker."""
 
 
 def algo_name(algo: object = None) -> str:
@@ -48,6 +55,18 @@ def find_agent(algo: object) -> type[Agent[Any]]:
     if missing := sorted(found.__abstractmethods__):
         raise RefusedError(f"{name} does not define {', '.join(missing)}")
     return found
+
+
+def agents_for(spec: EnvSpec) -> list[str]:
+    return [name for name in USUAL_AGENTS if AGENTS[name].takes(spec)]
+
+
+def describe_actions(spec: EnvSpec) -> str:
+    if spec.continuous:
+        return "partly discrete and partly continuous" if spec.choices else "continuous"
+    if (count := math.prod(spec.choices)) > MAX_COMBINATIONS and not spec.is_numbered:
+        return f"of {count:,} combinations, which is above {MAX_COMBINATIONS:,}"
+    return "discrete" if spec.is_numbered else "factored (env.factored_actions)"
 
 
 def make_agent(config: Config, spec: EnvSpec) -> Agent[Any]:

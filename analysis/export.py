@@ -23,13 +23,13 @@ from ..core.errors import RefusedError
 from ..core.specs import MASK
 from ..core.storage.files import writing_output
 from ..core.storage.run_folder import PolicyName, RunFolder
-from ..core.types import Array, Arrays
+from ..core.types import Array, Arrays, Library
 from ..core.version import VERSION
 from ..envs.atari import PREPROCESSING, AtariBatch
 from ..envs.construction import make_env
 from ..envs.gym_batch import OutputLimit
 from ..envs.leaves import assemble, leaves
-from ..envs.spaces import MASK_KEY, Library, given_mask
+from ..envs.spaces import MASK_KEY, given_mask
 from .policy import TrainedPolicy
 
 _TORCH = Library(torch, lambda tensor, dtype: tensor.to(getattr(torch, dtype)))
@@ -43,24 +43,23 @@ Observed = tuple[Any, dict[str, Any]]
 class ExportedPolicy(nn.Module):
     """Goes from raw observations to actions, as one torch module."""
 
-    actions: Tensor
-
     def __init__(self, policy: TrainedPolicy) -> None:
         super().__init__()
         self._spaces, self._has_values = policy.spaces, policy.agent.has_q_values
         self.model: Any = policy.agent.exported(policy.snapshot.online)
-        space, table = policy.spaces.actions.space, policy.spaces.actions.table
-        shape = (-1,) if isinstance(space, spaces.Tuple | spaces.Dict) else space.shape or ()
-        self.register_buffer("actions", torch.tensor(table.reshape(len(table), *shape)))
         self.eval()
 
     def forward(self, obs: Any, action_mask: Tensor | None = None) -> dict[str, Tensor]:
         parts = [leaf.pick(obs) for leaf in self._spaces.leaves]
         fields = self._spaces.arrange(parts + [action_mask] * self._spaces.mask_is_in_info, _TORCH)
-        q = self.model.preferences(fields)
+        q, spec, actions = self.model.preferences(fields), self._spaces.spec, self._spaces.actions
         if MASK in fields:
-            q = q.masked_fill(~fields[MASK], -torch.inf)
-        return {"action": self.actions[q.argmax(1)]} | ({"q_values": q} if self._has_values else {})
+            allowed = nn.functional.pad(fields[MASK].int(), (0, spec.continuous), value=1)
+            q = q.masked_fill(allowed == 0, -torch.inf)
+        action = _TORCH.cast(actions.elements(spec.best_actions(q, _TORCH), _TORCH), actions.dtype)
+        if not isinstance(actions.space, spaces.Tuple | spaces.Dict):
+            action = action.reshape(-1, *actions.space.shape or ())
+        return {"action": action} | ({"q_values": q} if self._has_values else {})
 
 
 def export(run: RunFolder, name: PolicyName, to: Path) -> None:
@@ -166,12 +165,19 @@ def _batch(policy: TrainedPolicy, samples: list[Observed]) -> tuple[Any, ...]:
     return assemble(adapter.space, iter(parts)), *masks[: adapter.mask_is_in_info]
 
 
+def _agrees(policy: TrainedPolicy, expected: Array, given: Array, tolerance: float) -> bool:
+    """Say whether actions are those that the expected preferences give, if each is a little off."""
+    spec, actions, logits = policy.spec, policy.spaces.actions, sum(policy.spec.choices)
+    favoured = expected + tolerance * actions.preferences_for(given)
+    margin = np.r_[np.zeros(logits), np.full(spec.continuous, tolerance)]
+    low, high = (actions.elements(spec.best_actions(favoured + x)) for x in (-margin, margin))
+    return bool(((low.astype(given.dtype) <= given) & (given <= high.astype(given.dtype))).all())
+
+
 def _check(policy: TrainedPolicy, samples: list[Observed], outputs: Arrays) -> None:
     expected = np.array([policy.preferences(*sample) for sample in samples])
     tolerance = _TOLERANCE * np.abs(expected[np.isfinite(expected)]).max()
-    table, given = policy.spaces.actions.table, outputs["action"].reshape(len(samples), 1, -1)
-    taken: Array = (given == table).all(2)
-    as_good = (taken & (expected >= expected.max(1, keepdims=True) - tolerance)).any(1)
+    as_good = _agrees(policy, expected, outputs["action"].reshape(len(samples), -1), tolerance)
     close = np.allclose(outputs.get("q_values", expected), expected, rtol=0, atol=tolerance)
-    if not (close and as_good.all()):
+    if not (close and as_good):
         raise RefusedError("the exported model does not agree with the policy, and was not written")

@@ -51,7 +51,7 @@ class TrainedPolicy:
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Give the best allowed action. `info` is needed only where it holds the action mask."""
-        best = self.preferences(observation, info).argmax(0, keepdims=True)
+        best = self.spec.best_actions(self.preferences(observation, info)[None])
         return self.spaces.actions.decode(best)[0]
 
     def q_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
@@ -61,7 +61,7 @@ class TrainedPolicy:
         return self.preferences(observation, info)
 
     def preferences(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
-        """Give Q-values, or the logits of a softmax policy."""
+        """Give Q-values, or a policy's logits and then its continuous values from -1 to 1."""
         if self.spaces.mask_is_in_info and given_mask(observation, info or {}) is None:
             if self._mask_is_a_method:
                 raise RefusedError(

@@ -1,6 +1,7 @@
 """Slow simulators: Rollick with no settings, against Stable-Baselines3 and RLlib with 16 copies.
 
-Usage: python benchmarks/simulators.py speed|solve|highway [--minutes M] [--simulators NAME ...]
+Usage: python benchmarks/simulators.py speed|solve|peer-steps|highway
+           [--minutes M] [--simulators NAME ...]
 
 A peer steps its copies in lock step, so what it learns does not depend on their speed. Its time to
 solve is therefore its steps on plain CartPole, over its steps a second on the slow one. That leaves
@@ -179,6 +180,9 @@ def solve(scratch: Path, simulators: list[str], minutes: float) -> None:
             assert summary["stop_reason"] == "solved"
         row(f"Rollick on {name}, until it has the policy", in_hand, statistics.median(in_hand))
         row("The whole command, which confirms and scores it", whole, statistics.median(whole))
+
+
+def peer_steps(*_: object) -> None:
     row("Steps to solve", "Each seed", "Median")
     for title, peer in PEERS.items():
         steps = [steps_to_solve(peer(slow_envs.Quick, seed)) for seed in SEEDS]
@@ -198,6 +202,7 @@ def highway(scratch: Path, _: list[str], minutes: float) -> None:
 
 def main() -> None:
     races = {"speed": (speed, 1), "solve": (solve, 0), "highway": (highway, 10)}
+    races["peer-steps"] = (peer_steps, 0)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=races)
     parser.add_argument("--minutes", type=float)

@@ -18,7 +18,10 @@ from .arguments import (
 if TYPE_CHECKING:
     from ..training.requests import Request
 
-_ALGOS = "apex (default), dqn, dueling-dqn, q-learning, reinforce, actor-critic or file.py:Name"
+_ALGOS = (
+    "apex, ppo, sac, dqn, dueling-dqn, q-learning, reinforce, actor-critic or file.py:Name "
+    "(default: apex for discrete actions, and otherwise ppo or sac)"
+)
 FLAGS = {
     "algo": ("algo", "A", _ALGOS),
     "seed": ("seed", "N", "seeds the whole run (default: 0)"),

@@ -1,4 +1,4 @@
-"""RLlib's DQN and PPO as baselines for `compare`, under Rollick's environment, budget and scoring.
+"""RLlib's DQN, PPO and SAC as baselines, under Rollick's environment, budget and scoring.
 
 A baseline is no agent: RLlib does all its training, and its run cannot be resumed or loaded.
 """
@@ -18,7 +18,8 @@ import torch
 
 from ..actors.evaluator import Evaluator
 from ..agents.base import Algorithm
-from ..agents.policies import GreedyPolicy
+from ..agents.distributions import ModePolicy
+from ..agents.registry import describe_actions
 from ..core import clock
 from ..core.budget import Budget
 from ..core.config.defaults import Task
@@ -39,11 +40,11 @@ from ..training.evaluation import EvaluationScheduler
 from ..training.reporter import Reporter
 from ..training.requests import Request, prepared
 
-BASELINES = {"rllib-dqn": "DQN", "rllib-ppo": "PPO"}
+BASELINES = {"rllib-dqn": "DQN", "rllib-ppo": "PPO", "rllib-sac": "SAC"}
 
 _RLLIB_NEEDS = ("tree", "ormsgpack")  # RLlib itself ships with Ray, and fails without these
 _UNREAD = ("actors.envs", "learner.learning_rate", "learner.ramp", "learner.final")
-_DQN_STEPS_PER_ITERATION = 100
+_REPLAY_STEPS_PER_ITERATION = 100
 
 
 class Baseline(Algorithm[Config]):
@@ -57,7 +58,17 @@ class Baseline(Algorithm[Config]):
     def reads(cls, setting: str) -> bool:
         return super().reads(setting) and not setting.startswith(_UNREAD)
 
+    @classmethod
+    def takes(cls, spec: EnvSpec) -> bool:
+        return spec.is_numbered or not spec.choices
+
     def check(self) -> None:
+        unfit, fit = (
+            ("rllib-dqn", "rllib-sac") if self.spec.continuous else ("rllib-sac", "rllib-dqn")
+        )
+        if self.config.algo == unfit:
+            kind = describe_actions(self.spec)
+            raise RefusedError(f"{unfit} cannot take {kind} actions. Use {fit} or rllib-ppo")
         if not all(map(importlib.util.find_spec, _RLLIB_NEEDS)):
             raise RefusedError(
                 f"{self.config.algo} needs RLlib, which is the extra `rllib`. "
@@ -77,7 +88,7 @@ def as_floats(spec: EnvSpec, observation: Arrays) -> Array:
     return raw.astype(np.float32)
 
 
-class GymView(gymnasium.Env[Array, int]):
+class GymView(gymnasium.Env[Array, Any]):
     """Shows RLlib just what Rollick's training sees, and keeps the true score.
 
     RLlib knows no masks, so a forbidden action is replaced by the first allowed one.
@@ -89,7 +100,10 @@ class GymView(gymnasium.Env[Array, int]):
         seeds = env_seeds(random_stream(config.seed, Purpose.TRAINING), Purpose.TRAINING, 1)
         self._upcoming = self._show(self._envs.reset(seeds))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._upcoming.shape)
-        self.action_space = gymnasium.spaces.Discrete(self._envs.spec.action_count)
+        if elements := self._envs.spec.continuous:
+            self.action_space = gymnasium.spaces.Box(-1, 1, (elements,))
+        else:
+            self.action_space = gymnasium.spaces.Discrete(self._envs.spec.action_count)
         self._score, self._length = 0.0, 0
         self.steps = 0
         self.metrics = Metrics()
@@ -100,10 +114,10 @@ class GymView(gymnasium.Env[Array, int]):
         """The batch resets by itself, so this only shows where it is."""
         return self._upcoming, {}
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._allowed is not None and not self._allowed[action]:
             action = int(self._allowed.argmax())
-        step = self._envs.step(np.array([action], np.int64))
+        step = self._envs.step(np.array([action], self._envs.spec.action.dtype))
         reward, reached = float(step.reward[0]), self._show(step.reached)
         self._upcoming = self._show(step.observation) if step.ended[0] else reached
         self.steps += 1
@@ -125,7 +139,7 @@ class GymView(gymnasium.Env[Array, int]):
 
 
 class RllibModel:
-    """Gives an RLlib module's best action a preference of 1, and the others 0."""
+    """Gives an RLlib module's best action a preference of 1 and the others 0, or its mean."""
 
     def __init__(self, spec: EnvSpec, module: Any) -> None:
         self._spec, self._module = spec, copy.deepcopy(module)
@@ -136,6 +150,10 @@ class RllibModel:
     def __call__(self, observation: Arrays) -> Array:
         batch = {"obs": torch.from_numpy(as_floats(self._spec, observation))}
         out = self._module.forward_inference(batch)
+        if self._spec.continuous:
+            kind = self._module.get_inference_action_dist_cls()
+            mode = kind.from_logits(out["action_dist_inputs"]).to_deterministic().sample()
+            return np.asarray(mode.numpy())
         best = out["actions"] if "actions" in out else out["action_dist_inputs"].argmax(1)
         return np.asarray(np.eye(self._spec.action_count)[best.numpy()])
 
@@ -153,7 +171,7 @@ def run_baseline(request: Request, path: Path) -> None:
         reporter = stack.enter_context(closing(Reporter(run, config, budget, display)))
         rllib = stack.enter_context(_built(config))
         env: GymView = rllib.env_runner.env.unwrapped.envs[0].unwrapped
-        policy = GreedyPolicy(RllibModel(spec, rllib.get_module()), config.eval.epsilon)
+        policy = ModePolicy(RllibModel(spec, rllib.get_module()), spec, config.eval.epsilon)
         evaluator = Evaluator(config.eval, make_pool(config.env), policy)
         stack.callback(evaluator.close)
 
@@ -196,8 +214,8 @@ def _built(config: Config) -> Iterator[Any]:
     settings.env_runners(num_env_runners=0).debugging(seed=config.seed)
     settings.learners(num_gpus_per_learner=int(bool(ray.get_gpu_ids())))
     settings.training(gamma=config.gamma)
-    if config.algo == "rllib-dqn":  # this changes only how often it reports
-        settings.reporting(min_sample_timesteps_per_iteration=_DQN_STEPS_PER_ITERATION)
+    if config.algo != "rllib-ppo":  # this changes only how often it reports
+        settings.reporting(min_sample_timesteps_per_iteration=_REPLAY_STEPS_PER_ITERATION)
     with tempfile.TemporaryDirectory() as results:
         trainable.DEFAULT_STORAGE_PATH = results  # type: ignore[attr-defined]  # not ~/ray_results
         algorithm = settings.build_algo()

@@ -68,7 +68,10 @@ def plan_sweep(
     """
     name, preset_id, written = read_target(target)
     fixed = written | overrides
-    algos = [algo_name(algo) for algo in algos] or [algo_name(fixed.get("algo"))]
+    if not algos:
+        request = make_request(name, preset_id, fixed) if fixed.get("algo") is None else None
+        algos = [prepared(request, local=True)[0].config.algo if request else fixed["algo"]]
+    algos = [algo_name(algo) for algo in algos]
     _check(algos, overrides, swept, len(seeds))
     env_id = str(fixed.get("env.id", preset_id))
     # Each run has one core to itself, and a fixed, large number of final episodes.

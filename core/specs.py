@@ -2,16 +2,19 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from .types import NUMPY, Array, Arrays, Library
+
+MAX_COMBINATIONS = 4_096
+"""The combinations of several discrete elements are numbered only up to this many."""
 MASK = "$mask"
-"""Names the field that says which actions are allowed: [batch, actions]. No network sees it."""
+"""Names the field that says which actions are allowed: [batch, choices]. No network sees it."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,48 @@ class EnvSpec:
 
     fields: dict[str, Field]
     action: Field
+    """It is one number, or a row: an index for each of its `categories`, then continuous values."""
+
+    @property
+    def is_numbered(self) -> bool:
+        return not self.action.shape
 
     @property
     def action_count(self) -> int:
-        """Give the number of choices that a discrete action has."""
-        (count,) = self.action.categories or ()
+        """Give the number of actions, if they are numbered."""
+        (count,) = self.choices
         return count
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """Give the number of values of each discrete element of an action."""
+        return self.action.categories or ()
+
+    @property
+    def continuous(self) -> int:
+        """Give the number of continuous elements, each of which runs from -1 to 1."""
+        return math.prod(self.action.shape) - len(self.choices)
+
+    @property
+    def action_width(self) -> int:
+        """Give a policy's preferences in a row: one for each choice, then each continuous value."""
+        return sum(self.choices) + self.continuous
+
+    @cached_property
+    def choice_columns(self) -> Array:
+        """Give each discrete element's columns there, with its last repeated: [elements, most]."""
+        sizes = np.array(self.choices, np.int64)[:, None]
+        starts = sizes.cumsum(0) - sizes
+        return np.asarray(starts + np.minimum(np.arange(sizes.max(initial=0)), sizes - 1))
+
+    def best_actions(self, preferences: Any, library: Library = NUMPY) -> Any:
+        """Take each discrete element's highest preference, and each continuous value as it is."""
+        if self.is_numbered:
+            return preferences.argmax(1)
+        xp, parts = library.module, [preferences[:, sum(self.choices) :]]
+        if self.choices:
+            parts.insert(0, preferences[:, xp.asarray(self.choice_columns)].argmax(2))
+        return xp.concatenate([library.cast(part, "float32") for part in parts], 1)
 
     @property
     def stack(self) -> int:
@@ -73,11 +112,11 @@ class EnvSpec:
     def frame_bytes(self) -> int:
         return sum(field.nbytes for field in self.fields.values())
 
-    def idle_actions(self, observation: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """Give each row the first action that it is allowed."""
-        if MASK in observation:
-            return np.asarray(observation[MASK].argmax(1))
-        return np.zeros(len(next(iter(observation.values()))), np.int64)
+    def idle_actions(self, observation: Arrays) -> Array:
+        """Give each row the first action that it is allowed, with continuous values of 0."""
+        preferences = np.zeros((len(next(iter(observation.values()))), self.action_width))
+        preferences[:, : sum(self.choices)] = observation.get(MASK, 0)
+        return np.asarray(self.best_actions(preferences))
 
     def as_json(self) -> Any:
         return json.loads(json.dumps(asdict(self)))

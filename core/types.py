@@ -22,6 +22,17 @@ BLANK = -1
 """This frame number stands for the zeros that pad a stack at the start of an episode."""
 
 
+@dataclass(frozen=True)
+class Library:
+    """Holds NumPy or torch, with its function for casting to a named dtype."""
+
+    module: Any
+    cast: Callable[[Any, str], Any]
+
+
+NUMPY = Library(np, lambda array, dtype: array.astype(dtype, copy=False))
+
+
 def map_arrays(function: Callable[..., Any], *trees: T) -> T:
     """Apply a function to the matching arrays of dicts or dataclasses that have the same form."""
     first: Any = trees[0]

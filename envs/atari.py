@@ -12,9 +12,9 @@ from ..core.config.defaults import FULL_SIZE, is_atari
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
 from ..core.specs import EnvSpec, Field, discrete
-from ..core.types import Array, Arrays, EnvStep
+from ..core.types import NUMPY, Array, Arrays, EnvStep, Library
 from ..core.watchdog import Watchdog
-from .spaces import NUMPY, Library, SpaceAdapter
+from .spaces import SpaceAdapter
 
 PREPROCESSING = (
     "obs is uint8 [batch, 4, 84, 84]: the last four steps' screens, oldest first, with zeros "

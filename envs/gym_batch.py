@@ -79,7 +79,7 @@ class GymBatch:
             self._closing = closing.pop_all()
         self.spec = self.spaces.spec
         self.has_shown_a_mask = self.spaces.mask_is_observed
-        self._seeks_masks = config.action_masks is not False
+        self._seeks_masks = config.action_masks is not False and bool(self.spec.choices)
         self._obeys_masks = bool(config.action_masks)
         self._rounding_batches = 0
         self._rounding = {

@@ -166,6 +166,8 @@ def _explain(error: BaseException, env_id: str) -> str:
         return f"it is no preset or Gymnasium id{hint}"
     if isinstance(error, gymnasium.error.DependencyNotInstalled) and "Box2D" in str(error):
         return 'it needs Box2D, which is the extra `box2d`. In a clone: pip install ".[box2d]"'
+    if isinstance(error, gymnasium.error.DependencyNotInstalled) and "MuJoCo" in str(error):
+        return 'it needs MuJoCo, which is the extra `mujoco`. In a clone: pip install ".[mujoco]"'
     if isinstance(error, TypeError) and _RESET_ARGUMENTS.search(str(error)):
         return (
             f"TypeError: {error}. Define it as `reset(self, *, seed=None, options=None)`, and "

@@ -4,9 +4,8 @@
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from gymnasium import Space, spaces
 
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError, SpaceError
-from ..core.specs import MASK, EnvSpec, Field, discrete
-from ..core.types import Array
-from .actions import Actions
+from ..core.specs import MASK, EnvSpec, Field
+from ..core.types import NUMPY, Array, Library
+from .actions import NumberedActions, read_actions
 from .leaves import Leaf, leaves
 
 MASK_KEY = "action_mask"
@@ -24,17 +23,6 @@ MASK_KEYS = (MASK_KEY, "action_masks")
 MAX_NUMBERS = 8_000_000  # one observation may hold this many
 _STATE = "state"
 _MIN_SIDE, _MIN_GREY_SIDE = 3, 16  # a smaller array is read as numbers, not as an image
-
-
-@dataclass(frozen=True)
-class Library:
-    """Holds NumPy or torch, with its function for casting to a named dtype."""
-
-    module: Any
-    cast: Callable[[Any, str], Any]
-
-
-NUMPY = Library(np, lambda array, dtype: array.astype(dtype, copy=False))
 
 
 class SpaceAdapter:
@@ -47,7 +35,8 @@ class SpaceAdapter:
         self, observations: Space[Any], actions: Space[Any], config: EnvConfig, name: str = _STATE
     ) -> None:
         """An observation that has no parts becomes one field, called `name`."""
-        self.space, self.actions = observations, Actions(actions)
+        self.space, self.actions = observations, read_actions(actions, config.factored_actions)
+        self._mask_width = sum(self.actions.field.categories or ())
         self.leaves = [leaf for leaf in leaves(observations) if math.prod(_checked(leaf).shape)]
         if not self.leaves:
             raise RefusedError(f"the observations, {observations}, hold nothing")
@@ -55,7 +44,7 @@ class SpaceAdapter:
             raise RefusedError(
                 f"an observation has {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}"
             )
-        self._flatten, self._masked = config.flatten, bool(config.action_masks)
+        self._flatten, self._masked = config.flatten, bool(config.action_masks and self._mask_width)
         self._mask_parts = [i for i, leaf in enumerate(self.leaves) if _is_mask(leaf)]
         self.mask_is_observed = bool(self._mask_parts)
         self.mask_is_in_info = self._masked and not self.mask_is_observed
@@ -63,8 +52,8 @@ class SpaceAdapter:
         self._own_fields = [_field(leaf, config) for leaf in self.leaves]
         fields = dict(zip(self._names, self._own_fields, strict=True))
         self._fields = {_STATE: _flat_field(self.leaves, config)} if self._flatten else fields
-        mask = {MASK: Field((self.actions.count,), "bool")} if self._masked else {}
-        self.spec = EnvSpec(self._fields | mask, discrete(self.actions.count))
+        mask = {MASK: Field((self._mask_width,), "bool")} if self._masked else {}
+        self.spec = EnvSpec(self._fields | mask, self.actions.field)
 
     def row(self, observation: Any, info: Mapping[str, Any]) -> list[Array]:
         """Copy one observation's parts, and append any mask from `info`, one entry per action."""
@@ -94,8 +83,15 @@ class SpaceAdapter:
                 flat = [each.reshape(-1, math.prod(each.shape[1:])) != 0 for each in masks]
                 mask = self._by_action(library.module.concatenate(flat, 1), library)
             # Many masks allow nothing once the episode is over. Such a mask allows everything.
-            fields[MASK] = mask | ~mask.any(1)[:, None]
+            fields[MASK] = mask | ~self._allows_any(mask, library.module)
         return fields
+
+    def _allows_any(self, mask: Any, xp: Any) -> Any:
+        """Say for each column of a mask whether its element has any choice that is allowed."""
+        if len(choices := self.spec.choices) == 1:
+            return mask.any(1)[:, None]
+        each_element = mask[:, xp.asarray(self.spec.choice_columns)].any(2)
+        return each_element[:, xp.asarray(np.repeat(np.arange(len(choices)), choices))]
 
     def _joined(self, parts: Sequence[Any], library: Library) -> Any:
         xp, field, columns = library.module, self._fields[_STATE], []
@@ -111,19 +107,23 @@ class SpaceAdapter:
 
     def _mask_of(self, given: Any) -> Array:
         if given is None:  # many environments give none at the end of an episode
-            return np.ones(self.actions.count, bool)
-        pieces = list(given.values()) if isinstance(given, Mapping) else given
-        by_element = isinstance(pieces, tuple | list) and np.ndim(pieces[0]) > 0
-        flat = np.concatenate([np.ravel(piece) for piece in pieces]) if by_element else pieces
+            return np.ones(self._mask_width, bool)
+        flat = _joined_masks(given)
         return np.asarray(self._by_action(np.reshape(flat, (1, -1)) != 0, NUMPY)[0])
 
     def _by_action(self, mask: Any, library: Library) -> Any:
         """Turn a mask over each element's choices into one over actions, if it is not already."""
         actions = self.actions
-        if mask.shape[1] == actions.mask_width and actions.table.shape[1] > 1:
+        by_element = mask.shape[1] == actions.mask_width and len(actions.sizes) > 1
+        if by_element and isinstance(actions, NumberedActions):
             mask = mask[:, library.module.asarray(actions.mask_columns)].all(2)
-        elif mask.shape[1] != actions.count:
-            raise SpaceError(f"{MASK_KEY} has {mask.shape[1]} entries, for actions {actions.space}")
+        elif mask.shape[1] != self._mask_width:
+            is_joint = mask.shape[1] == math.prod(actions.sizes.tolist())
+            advice = ". For a mask over their combinations, give env.factored_actions=false"
+            raise SpaceError(
+                f"{MASK_KEY} has {mask.shape[1]} entries, for actions {actions.space}"
+                + advice * is_joint
+            )
         return mask
 
 
@@ -134,6 +134,14 @@ def given_mask(observation: Any, info: Mapping[str, Any]) -> Any:
             if key in holder and holder[key] is not None:
                 return holder[key]
     return None
+
+
+def _joined_masks(given: Any) -> Array:
+    """Join a nested mask, as Gymnasium's `sample` takes it, where a continuous part has None."""
+    pieces = list(given.values()) if isinstance(given, Mapping) else given
+    if not isinstance(pieces, tuple | list) or np.isscalar(pieces[0]):
+        return np.ravel(pieces)
+    return np.concatenate([_joined_masks(piece) for piece in pieces if piece is not None])
 
 
 def _is_mask(leaf: Leaf) -> bool:

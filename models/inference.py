@@ -15,9 +15,10 @@ _SMALL_BATCH, _LARGE_BATCH = 16, 256
 class Inference:
     """Gives a frozen network's preferences for a batch of observations."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, whole: bool = False) -> None:
+        """With `whole`, it gives all the head's outputs instead."""
         self._network, self._device = network.frozen(), network.device
-        self._forward = network.graphed(network.preferences)
+        self._forward = network.graphed(network.outputs if whole else network.preferences)
         self._loaded: Arrays | None = None
 
     def load(self, weights: Arrays) -> None:

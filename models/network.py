@@ -1,6 +1,7 @@
 """A network is an encoder that fits the observations, a core, and the agent's head."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Self
 
@@ -16,8 +17,6 @@ from .normalizers import ValueNormalizer
 
 CPU = torch.device("cpu")
 
-_MAX_HEAD_GROWTH = 2.0  # beyond it, the old unit was a guess, and its values are not worth keeping
-
 
 def has_bf16(device: torch.device) -> bool:
     """Say whether the device has native bf16. Emulated bf16 is slower than fp32."""
@@ -27,7 +26,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def body_dtype(config: NetworkConfig, spec: EnvSpec, device: torch.device) -> torch.dtype:
-    is_faster = spec.has_images and not config.encoder and has_bf16(device)
+    is_faster = config.gains_from_bf16(spec) and has_bf16(device)
     wanted = config.precision == "bf16" or (config.precision == "auto" and is_faster)
     return torch.bfloat16 if wanted else torch.float32
 
@@ -53,7 +52,7 @@ class Head(nn.Linear):
     """Turns the core's output into the network's. A subclass may reshape or combine its outputs."""
 
     def preferences(self, outputs: Tensor) -> Tensor:
-        """Reduce the outputs to one number for each action: [batch, actions]."""
+        """Reduce the outputs to what the best action follows from: [batch, spec.action_width]."""
         return outputs
 
 
@@ -81,7 +80,7 @@ class Network(nn.Module):
     ) -> None:
         """`make_head` is given the width of the core's output."""
         super().__init__()
-        self.device, self._dtype = device, body_dtype(config, spec, device)
+        self.device, self.dtype = device, body_dtype(config, spec, device)
         self.encoder = ObservationEncoder(spec, config)
         self.core = DenseCore(self.encoder.width, config)
         self.head = make_head(self.core.width)
@@ -99,12 +98,10 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def track(self, observation: Tensors, rewards: Tensor | None = None) -> None:
-        """Update the normalizers, and rescale the head to keep values (van Hasselt et al. 2016)."""
+        """Update the normalizers. Values stay as they were."""
         self.encoder.track(observation)
         if self.value_normalizer and rewards is not None:
-            factor = self.value_normalizer.track(rewards).clamp(max=_MAX_HEAD_GROWTH)
-            self.head.weight.mul_(factor)
-            self.head.bias.mul_(factor)
+            self.value_normalizer.track_for(rewards, self.head)
 
     def normalized(self, values: Tensor) -> Tensor:
         """Scale values for a loss, which should not grow with the size of the rewards."""
@@ -112,41 +109,54 @@ class Network(nn.Module):
 
     def inputs(self, observation: Tensors) -> list[Tensor]:
         """Prepare raw observations for `forward`. One result can feed several passes."""
-        return self.encoder.read(observation, self._dtype)
+        return self.encoder.read(observation, self.dtype)
+
+    def body_precision(self) -> AbstractContextManager[object]:
+        """Give the context that the encoder and the core run in."""
+        is_bf16 = self.dtype == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16) if is_bf16 else nullcontext()
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         """Give the head's outputs. Values are in the units of the rewards."""
-        if self._dtype == torch.bfloat16:
-            with torch.autocast(self.device.type, torch.bfloat16):
-                hidden = self.core.forward(self.encoder.forward(inputs))
-        else:
+        with self.body_precision():
             hidden = self.core.forward(self.encoder.forward(inputs))
         outputs: Tensor = self.head(hidden)
         return outputs * self.value_normalizer.unit if self.value_normalizer else outputs
 
+    def outputs(self, observation: Tensors) -> Tensor:
+        return self.forward(self.inputs(observation))
+
     def preferences(self, observation: Tensors) -> Tensor:
         """Give Q-values or logits for raw observations: [batch, actions]."""
-        return self.head.preferences(self.forward(self.inputs(observation)))
+        return self.head.preferences(self.outputs(observation))
 
     def frozen(self) -> Self:
         """Make the network inference-only, so that its weights are cast once, not in each pass."""
         for layer in self._body_layers():
-            layer.to(self._dtype)
+            layer.to(self.dtype)
         return self.eval().requires_grad_(False)
 
     def copy_from(self, other: Self) -> None:
         torch._foreach_copy_([*self.state_dict().values()], [*other.state_dict().values()])
 
     def weights(self) -> Arrays:
-        """Copy the weights to the host: in fp32, except for the normalizers that need float64."""
-        return {name: _on_host(tensor) for name, tensor in self.state_dict().items()}
+        return weights_of(self)
 
     def load(self, weights: Arrays) -> None:
-        self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        load_weights(self, weights)
 
     def _body_layers(self) -> list[nn.Linear | nn.Conv2d]:
         modules = (*self.encoder.fields.modules(), *self.core.dense)
         return [module for module in modules if isinstance(module, nn.Linear | nn.Conv2d)]
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    """Copy the weights to the host: in fp32, except for the normalizers that need float64."""
+    return {name: _on_host(tensor) for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: Arrays) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 def _on_host(tensor: Tensor) -> Array:

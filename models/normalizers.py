@@ -7,6 +7,7 @@ _LINEAR_RANGE = 4.0  # values within this many standard deviations are compresse
 _MAX_SCORE = 1e30  # z-scores are clamped to this, so that float32 holds them
 _ROUNDING_NOISE = 1e-13  # a number that varies by less than this share of itself is constant
 _MAX_REWARD = 30.0  # no reward is more than this many units, however rare it is
+_MAX_HEAD_GROWTH = 2.0  # beyond it, the old unit was a guess, and its values are not worth keeping
 
 
 class InputNormalizer(nn.Module):
@@ -68,3 +69,10 @@ class ValueNormalizer(nn.Module):
         before, unit = self.unit.clone(), self.spread.maximum(self.largest / _MAX_REWARD)
         self.unit.copy_(torch.where(unit > 0, unit, before))
         return before / self.unit
+
+    def track_for(self, rewards: Tensor, *heads: nn.Module) -> None:
+        """Update the unit, and rescale last layers to keep values (van Hasselt et al. 2016)."""
+        factor = self.track(rewards).clamp(max=_MAX_HEAD_GROWTH)
+        for layer in heads:
+            for parameter in layer.parameters():
+                parameter.mul_(factor)

@@ -88,7 +88,7 @@ def network_size(config: NetworkConfig, spec: EnvSpec) -> tuple[int, int]:
     fields = () if config.encoder else spec.network_fields.values()
     encoders = [_encoder_size(field, config) for field in fields]
     weights, activations, width = (sum(each[i] for each in encoders) for i in range(3))
-    widths = (width, *config.hidden, spec.action_count)
+    widths = (width, *config.hidden, spec.action_width)
     return weights + sum(a * b for a, b in pairwise(widths)), activations + sum(widths)
 
 

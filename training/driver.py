@@ -71,7 +71,7 @@ class Driver:
         if self._out:
             check_usable(self._out)
         # A job's folder has another path on each node, and at each resume.
-        self._request, self._spec = prepared(request, resolve_paths=not self._hooks.in_job)
+        self._request, self._spec = prepared(request, not self._hooks.in_job, self._is_local)
         with self._held:
             return self._drive()
 

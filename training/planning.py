@@ -20,7 +20,7 @@ from ..core.user_code import pack_user_code, unpack_user_code
 from ..learner.device import gpu_fault, learner_device
 from .hardware import available_memory, usable_cores
 from .requests import Request
-from .simulators import copy_bytes, fit_to_simulator, is_slow
+from .simulators import copy_bytes, fit_to_simulator
 
 GIB = 2**30
 _PROCESS_BYTES = GIB // 2  # what a process with torch holds, beside the replay
@@ -91,26 +91,25 @@ class Plan:
 def make_plan(
     request: Request, spec: EnvSpec, started: float, hardware: Hardware, on_ray: bool
 ) -> Plan:
-    has_one_thread, notices = request.config.learner.threads == 1, []
+    has_one_thread, notices = request.config.learner.threads == 1, [*request.notices]
     if hardware.gpu and not has_one_thread:
         request = request.refitted(gpu_cores=hardware.cores)
     if hardware.gpu_fault:
         notices.append(f"Training on the CPU: there is a GPU, but {hardware.gpu_fault}.")
     memory = min(hardware.memory, hardware.reservable_memory)
-    # With a step budget, one process must learn the same on every machine.
-    by_the_clock = on_ray or request.config.steps is None
+    by_the_clock = request.goes_by_the_clock(local=not on_ray)
     cores = (hardware.node_cores, hardware.cores)
     request, chosen_copies = fit_to_simulator(request, *cores, memory, by_the_clock)
     config, notices = request.config, notices + chosen_copies
-    replays = isinstance(config, OffPolicyConfig)
+    agent, replays = make_agent(config, spec), isinstance(config, OffPolicyConfig)
     emulates = hardware.gpu and is_atari(config.env.id) and replays
     simulates = bool(config.env.processes) and by_the_clock
     threaded = (emulates or simulates) and not on_ray and not has_one_thread
     fitted = _THREADED_ACTORS if threaded and emulates else 1
     if on_ray and not (simulates and config.actors.elastic):  # that run grows a node at a time
-        fitted = _actors_for(config, hardware)
+        fitted = _actors_for(config, hardware, agent.cores_per_actor)
     actors = config.actors.count or fitted
-    waits = is_slow(request.cost) and request.cost.cpu_seconds < request.cost.step_seconds / 2
+    waits = request.cost.is_slow and request.cost.cpu_seconds < request.cost.step_seconds / 2
     per_core = _MAX_WAITING_WORKERS_PER_CORE if waits else _MAX_WORKERS_PER_CORE
     most = hardware.cores * per_core - hardware.node_cores
     if on_ray and actors > most and "actors.count" not in request.chosen:
@@ -119,7 +118,7 @@ def make_plan(
     config = config.changed("actors", count=actors)
     # The actor processes on the learner's node. They mostly wait for it, so three share a core.
     neighbours = round(actors * hardware.node_cores / hardware.cores) if on_ray else 0
-    useful = 1 if not spec.has_images else 2 if hardware.gpu else _MAX_THREADS
+    useful = agent.learner_threads or (2 if hardware.gpu else _MAX_THREADS)
     threads = config.learner.threads or max(1, min(hardware.node_cores - neighbours // 3, useful))
     share = _cpu_share(actors, threads, hardware, per_core) if on_ray else 1.0
     if simulates and config.actors.elastic:  # an idle learner should not keep a node to itself
@@ -155,9 +154,9 @@ def _cpu_share(actors: int, threads: int, hardware: Hardware, per_core: int) -> 
     return next(s for s in range(100, 0, -1) if sum(100 * c // s for c in nodes) >= workers) / 100
 
 
-def _actors_for(config: Config, hardware: Hardware) -> int:
-    """A GPU can keep up with every spare core. A CPU learner needs three for each actor."""
-    wanted = hardware.cores - 2 if hardware.gpu else hardware.cores // 4
+def _actors_for(config: Config, hardware: Hardware, cores_per_actor: int) -> int:
+    """A GPU can keep up with every spare core."""
+    wanted = hardware.cores - 2 if hardware.gpu else hardware.cores // cores_per_actor
     return max(1, min(wanted, config.actors.envs // _MIN_ENVS_PER_ACTOR))
 
 

@@ -6,23 +6,18 @@ from ..core.config.defaults import EnvCost
 from ..core.config.settings import OffPolicyConfig, Settings
 from .requests import Request
 
-_SLOW_SECONDS = 0.002  # for a quicker step, a pipe to another process would cost too large a share
-_STEPS_PER_RESET = 200  # a guess, since the probe plays no whole episode
 _STEPS_PER_SECOND = 2_000  # about as many as one actor can choose actions for, a few at a time
 _MIN_COPIES, _MAX_COPIES = 4, 64
 _MAX_ACTOR_CORES = 8
 _PROCESS_BYTES = 20 * 2**20  # a forked process shares most of its memory
 _STARTING_SECONDS = 15  # the cores may spend this long on building one part's copies
-_CHUNK_SECONDS, _MAX_CHUNK_LENGTH = 0.5, 32
+_CHUNK_SECONDS, _MAX_CHUNK_LENGTH = 0.5, 64
+_CHUNKS_PER_SECOND = 40  # each copy sends its own, and each costs the actor and the replay a call
 _STALL_FACTOR = 5  # a call that takes this many times as long as any in the probe has hung
 _WARMUP_SECONDS, _MIN_WARMUP_STEPS = 15, 256
 _MAX_SAMPLE_FACTOR = 4
 # At its usual ratio, the learner keeps up with this many steps a second on half a core.
 _LEARNT_VECTORS, _LEARNT_IMAGES = 4_000, 200
-
-
-def is_slow(cost: EnvCost) -> bool:
-    return _mean_step_seconds(cost) >= _SLOW_SECONDS
 
 
 def copy_bytes(request: Request) -> int:
@@ -46,7 +41,7 @@ def fit_to_simulator(
         settings["recovery.stall_seconds"] = stall_seconds
     if traits.interferes:
         notices.append("Copies of the environment disturb each other, so each has its own process.")
-    if not is_slow(cost) or config.env.processes is False or config.env.vectorized:
+    if not cost.is_slow or config.env.processes is False or config.env.vectorized:
         return request.refitted(for_simulator=settings), notices
     if not by_the_clock:
         hint = "For its copies to step at the same time, give env.processes=true or only --minutes."
@@ -59,12 +54,13 @@ def fit_to_simulator(
         chosen = f"{config.actors.envs:,} copies step in a process each"
         return request, [*notices, f"{_described(cost)}, so {chosen}."]
 
-    step_seconds = _mean_step_seconds(cost)
+    step_seconds = cost.mean_step_seconds
     growth = 1 if request.given.get("actors.envs") else max(1, cores // config.actors.cpus)
     rate = min(growth * config.actors.envs / step_seconds, cores / max(cost.cpu_seconds, 1e-6))
     learnt = _LEARNT_IMAGES if traits.spec.has_images else _LEARNT_VECTORS
     factor = min(max(1, int(learnt / rate)), _MAX_SAMPLE_FACTOR)
-    length = min(math.ceil(_CHUNK_SECONDS / step_seconds), _MAX_CHUNK_LENGTH)
+    chunk_seconds = max(_CHUNK_SECONDS, config.actors.envs_per_actor / _CHUNKS_PER_SECOND)
+    length = min(math.ceil(chunk_seconds / step_seconds), _MAX_CHUNK_LENGTH)
     warmup = max(_MIN_WARMUP_STEPS, round(_WARMUP_SECONDS * rate))
     settings |= {
         "actors.chunk_steps": length * config.actors.envs_per_actor,
@@ -85,7 +81,7 @@ def fit_to_simulator(
 def _copies(request: Request, node_cores: int, cores: int, memory: int) -> Settings:
     """Give enough copies to keep each actor busy, or twice enough to keep its cores busy."""
     config, cost = request.config, request.cost
-    step_seconds, cpu_seconds = _mean_step_seconds(cost), max(cost.cpu_seconds, 1e-6)
+    step_seconds, cpu_seconds = cost.mean_step_seconds, max(cost.cpu_seconds, 1e-6)
     actor_cores = min(node_cores, _MAX_ACTOR_CORES)
     rate = min(_STEPS_PER_SECOND, 2 * actor_cores / cpu_seconds)
     useful = min(max(round(rate * step_seconds), _MIN_COPIES), _MAX_COPIES)
@@ -114,12 +110,8 @@ def _copies(request: Request, node_cores: int, cores: int, memory: int) -> Setti
     }
 
 
-def _mean_step_seconds(cost: EnvCost) -> float:
-    return cost.step_seconds + cost.reset_seconds / _STEPS_PER_RESET
-
-
 def _described(cost: EnvCost) -> str:
     share = min(1, cost.cpu_seconds / cost.step_seconds)
     step = f"A step takes {cost.step_seconds * 1000:,.0f} ms, {share:.0%} of it computing"
-    is_notable = cost.reset_seconds > _STEPS_PER_RESET * cost.step_seconds / 10
+    is_notable = cost.mean_step_seconds > 1.1 * cost.step_seconds
     return step + f", and a reset {cost.reset_seconds:,.1f} s" * is_notable

@@ -71,6 +71,8 @@ _FETCH_BYTES = 2**23
 _REPLAY_BYTES = 2**32
 _FEW_ACTIONS = 18
 _USUAL_ENVS = 16
+_SLOW_SECONDS = 0.002  # for a quicker step, a pipe to another process would cost too large a share
+_STEPS_PER_RESET = 200  # a guess, since the probe plays no whole episode
 
 
 def is_atari(env_id: str) -> bool:
@@ -88,6 +90,14 @@ class EnvCost:
     reset_seconds: float = 0.0
     build_seconds: float = 0.0
     build_cpu_seconds: float = 0.0
+
+    @property
+    def mean_step_seconds(self) -> float:
+        return self.step_seconds + self.reset_seconds / _STEPS_PER_RESET
+
+    @property
+    def is_slow(self) -> bool:
+        return self.mean_step_seconds >= _SLOW_SECONDS
 
 
 @dataclass(frozen=True)
@@ -133,7 +143,9 @@ class Task:
     def environment_defaults(self) -> Settings:
         """Give a preset's settings, or those fitted to an environment that has none."""
         kind, own = self._preset
-        defaults = _KINDS.get(kind) or (_fitted(self.traits, self._steps) if self.traits else {})
+        defaults = _KINDS.get(kind) or (_fitted(self.traits, self.steps) if self.traits else {})
+        if self.env_id.startswith("HalfCheetah-"):  # its registered 4,800 is half of a good score
+            own = {"eval.solved_score": None}
         if self.traits and (copies := self.chosen.get("actors.envs")) and not is_atari(self.env_id):
             own = own | {"eval.envs": min(int(float(copies)), 16)}  # a copy may be costly
         if self.traits and (size := self.traits.vector_size):
@@ -148,7 +160,7 @@ class Task:
         return ("atari", {}) if is_atari(known) else _ENVIRONMENTS.get(known, ("other", {}))
 
     @property
-    def _steps(self) -> int | None:
+    def steps(self) -> int | None:
         """Give the user's step budget, if any. It is validated before `traits` is set."""
         return int(float(self.chosen.get("steps") or 0)) or None
 
@@ -166,7 +178,7 @@ def _fitted(traits: EnvTraits, steps: int | None) -> Settings:
         settings["eval.max_episode_steps"] = max(limit, 27_000)
     if steps:
         settings["replay.warmup_steps"] = _clamp(steps // 10, 1, 1_000)
-    if spec.action_count > _FEW_ACTIONS:  # the later actions of a window are seldom still the best
+    if sum(spec.choices) > _FEW_ACTIONS:  # a window's later actions are seldom still the best
         settings["n_step"] = 1
     if spec.has_images:
         settings |= {

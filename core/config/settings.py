@@ -8,6 +8,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from ..specs import EnvSpec
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
@@ -57,6 +59,8 @@ class EnvConfig(Section):
     """If true, each copy has a process to itself. If unset, slow or interfering copies have."""
     vectorized: bool | None = None
     """If true, all the copies in a `VectorEnv` are played. If unset, a new run finds out."""
+    factored_actions: bool = False
+    """If true, each element of an action is chosen by itself, even where all could be numbered."""
     flatten: bool = False
     """If true, the whole observation is read as one vector, images too."""
     float64: bool = True
@@ -85,7 +89,10 @@ class NetworkConfig(Section):
     layer_norm: bool = True
     """If true, layer normalisation follows the last dense layer."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
-    """Sets the precision of all layers but the head. `auto` is bf16 for images, where native."""
+    """Sets the precision of all layers but the head. `auto` is bf16 where that is faster."""
+
+    def gains_from_bf16(self, spec: EnvSpec) -> bool:
+        return spec.has_images and not self.encoder
 
 
 class ActorsConfig(Section):

@@ -80,7 +80,7 @@ def test_a_trajectory_has_the_extras_of_a_state_that_restarts_with_each_episode(
     play_into(queue, config, TrajectoryAdder(0, config, n_step=2), steps=3)
     transitions = concatenate([queue.sample().transitions for _ in range(3)])
     check_extras(transitions)
-    assert transitions.extras.keys() == {"memory", "seen", "time"}
+    assert transitions.extras.keys() == {"memory", "seen", "time", "following"}
     np.testing.assert_array_equal(
         transitions.extras["time"], transitions.extras["memory"] - FIRST_MEMORY
     )

@@ -21,6 +21,7 @@ from rollick.training.coordinator import Coordinator
 from rollick.training.parts import build_rollout
 
 from helpers import (
+    NUMBER_SPEC,
     ROOT,
     checkpoint_of,
     reopened,
@@ -47,6 +48,7 @@ SMALL = (
     "eval.solved_score=null",
     "actors.envs=2",
     "actors.chunk_steps=8",
+    "actors.round_length=8",
     "network.hidden=[16]",
     "learner.batch_size=16",
     "replay.warmup_steps=50",
@@ -58,6 +60,8 @@ ONE_NUMBER_BINS = "table.bins=[[-0.5, 2.5, 3]]"
 
 def words_for(algo, *words):
     agent = find_agent(algo)
+    if not agent.takes(NUMBER_SPEC):
+        words = (*words, "env.wrappers=[continuous_envs:Continuous]")
     return [f"algo={algo}", *(word for word in words if agent.reads(word.partition("=")[0]))]
 
 
@@ -75,7 +79,8 @@ def everything(parts):
 def test_the_state_comes_back_to_the_bit_and_so_does_the_next_update(algo, tmp_path, monkeypatch):
     started, start = [], Coordinator.start
     monkeypatch.setattr(Coordinator, "start", lambda *a: started.append(a[0]) or start(*a))
-    trained(algo, tmp_path, "cartpole", "steps=9000", "actors.count=2", stop_at=600)
+    words = ("steps=9000", "actors.count=2", "learner.threads=1")
+    trained(algo, tmp_path, "cartpole", *words, stop_at=600)
     (live,) = started
     with reopened(tmp_path) as restored, reopened(tmp_path) as player:
         np.testing.assert_equal(everything(restored), everything(live))
@@ -96,6 +101,8 @@ def test_the_state_comes_back_to_the_bit_and_so_does_the_next_update(algo, tmp_p
 
 def test_it_obeys_masks_in_training_in_evaluation_and_in_its_export(algo, tmp_path):
     """The environment raises at a forbidden action."""
+    if not find_agent(algo).takes(NUMBER_SPEC):
+        pytest.skip("continuous actions have no masks")
     trained(algo, tmp_path / "run", "wild_envs:Doors", ONE_NUMBER_BINS, "steps=150")
     assert resume_locally(tmp_path / "run", "steps=300")["env_steps"] == 300
     run, policy, env = RunFolder(tmp_path / "run"), api.load(tmp_path / "run"), Doors()
@@ -204,7 +211,8 @@ def test_each_environment_is_closed_once(algo, tmp_path):
 
 def test_it_takes_a_tuple_of_observations(algo, tmp_path):
     assert trained(algo, tmp_path, "Blackjack-v1", "steps=200")["updates"] > 0
-    assert api.load(tmp_path).act((14, 10, 0)) in (0, 1)
+    policy = api.load(tmp_path)
+    assert policy.act((14, 10, 0)) in policy.spaces.actions.space
 
 
 @slow

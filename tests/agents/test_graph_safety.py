@@ -1,12 +1,14 @@
 """A CUDA graph replays the kernels that it recorded. Whether that is right shows on a CPU too."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rollick.agents import dqn
+from rollick.agents import dqn, ppo, sac
 from rollick.core.specs import MASK, EnvSpec, Field, discrete
 from rollick.core.types import Transitions
 from rollick.learner.pipeline import to_device
@@ -114,3 +116,29 @@ def test_inference_is_the_same_graph_after_new_weights(recordings, spec, words):
         network.load(agent.network().weights())
         network(observations(spec, rng))
     assert_one_graph_would_do(*recordings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "action", "words"),
+    [
+        (sac.SAC, Field((2,), "float32"), ("algo=sac", "learner.policy_period=1")),
+        (ppo.PPO, Field((2,), "float32", categories=(3,)), ("algo=ppo", "learner.epochs=1")),
+    ],
+)
+def test_sacs_and_ppos_updates_are_the_same_graphs_too(recordings, kind, action, words):
+    config, rng = (
+        config_for("Pendulum-v1", *words, "learner.batch_size=4"),
+        np.random.default_rng(0),
+    )
+    trainer = kind(config, spec := replace(MIXED, action=action)).trainer(CPU)
+    extras = {"following": np.zeros(4, int), "outputs": np.zeros((4, 5), np.float32)}
+    for rate in (1e-3, 5e-4):
+        seen, numbers, actions = observations(spec, rng), rng.random(4, "f"), np.ones((4, 2), "f")
+        sample = to_device(Transitions(seen, actions, numbers, numbers, seen, numbers, extras), CPU)
+        trainer.refresh(sample)
+        trainer.update(*trainer.prepare(sample), rate)
+        trainer.restore(trainer.state())
+    half = len(recordings) // 2
+    for first, later in zip(recordings[:half], recordings[half:], strict=True):
+        assert_one_graph_would_do(first, later)
+    assert half == (2 if kind is sac.SAC else 1)

@@ -58,7 +58,7 @@ def test_only_the_atari_presets_own_network_gets_the_small_screen(word):
     [
         ("table.bins", [[0, 1, 2]], {"q-learning"}),
         ("policy.critic_rate_factor", 2, {"actor-critic"}),
-        ("policy.entropy_bonus", 0.5, {"actor-critic", "reinforce"}),
+        ("policy.entropy_bonus", 0.5, {"ppo", "actor-critic", "reinforce"}),
         ("learner.munchausen", 0.5, DEEP_Q),
         ("network.dueling", False, DEEP_Q),
         ("exploration.base", 0.5, {*DEEP_Q, "q-learning"}),

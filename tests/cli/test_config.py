@@ -58,7 +58,7 @@ def test_a_missing_box2d_names_the_extra(rollick, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["Pendulum-v1"], "is continuous"),
+        (["Pendulum-v1", "algo=apex"], "Use --algo ppo or sac"),
         (["cartpole", "env.wrappers=[TimeLimt]"], "did you mean 'TimeLimit'"),
         (["cartpole", "network.encoder=torch.nn:Nothing"], "no class or function"),
         (["breakout", "network.convolutions=[[8,8,8],[8,6,1]]"], "6 is wider than the 5 pixels"),

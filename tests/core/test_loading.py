@@ -31,7 +31,7 @@ def test_numbers_as_people_write_them():
         ("steps=true", "steps=True: should be a number"),
         ("steps=null", "would never end"),
         ("actors.count=0", "actors.count=0"),
-        ("algo=ppo", "algo='ppo'"),
+        ("algo=td3", "algo='td3'"),
         ("network.hidden=[64,", "network.hidden is not valid YAML"),
         ("replay.capacity=500", r"replay.warmup_steps \(1,000\) is above replay.capacity \(500\)"),
     ],

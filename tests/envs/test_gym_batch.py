@@ -28,7 +28,6 @@ def test_a_nan_reward_names_the_environment():
         (EnvConfig(id="CartPol-v1"), "Did you mean: `CartPole`"),
         (EnvConfig(id="ALE/Breakou-v5"), "Did you mean: `Breakout`"),
         (EnvConfig(id="nowhere:Thing-v0"), "No module named 'nowhere'"),
-        (EnvConfig(id="Pendulum-v1"), "needs discrete actions"),
         (EnvConfig(id="CartPole-v1", kwargs={"wind": 3}), "wind"),
         (EnvConfig(id="Rollick/GridWorld-v0", kwargs={"slip": 2}), "slip is a probability"),
     ],

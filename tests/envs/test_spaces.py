@@ -6,7 +6,7 @@ from gymnasium import spaces
 from rollick.core.config.settings import EnvConfig, NetworkConfig
 from rollick.core.errors import RefusedError
 from rollick.core.specs import MASK
-from rollick.envs.actions import Actions
+from rollick.envs.actions import read_actions
 from rollick.envs.probe import probe
 from rollick.envs.spaces import SpaceAdapter
 from rollick.models.network import Head, Network
@@ -101,11 +101,12 @@ def test_an_observation_outside_its_space_is_named(value):
 
 def test_actions_are_given_as_the_environment_takes_them():
     space = spaces.Dict(gear=spaces.Discrete(2, start=1), keys=spaces.MultiBinary([1, 2]))
-    actions = Actions(space).decode(np.arange(8))
+    actions = read_actions(space).decode(np.arange(8))
     assert all(action in space for action in actions)
     assert (actions[6]["gear"], actions[6]["keys"].tolist()) == (2, [[1, 0]])
-    with pytest.raises(RefusedError, match="100,000 combinations, and the limit is 4,096"):
-        Actions(spaces.MultiDiscrete([10] * 5))
+    assert read_actions(spaces.MultiDiscrete([10] * 5)).field.categories == (10,) * 5
+    with pytest.raises(RefusedError, match="whole numbers without a bound"):
+        read_actions(spaces.Box(0, np.inf, (1,), np.int64))
 
 
 @pytest.mark.parametrize(
