@@ -90,8 +90,9 @@ class FactoredActions(Actions):
         ]
         self._order = np.argsort(np.argsort(kinds, kind="stable"))
         self.field = Field((len(kinds),), "float32", categories=tuple(self.sizes.tolist()) or None)
-        if boxes:
-            self.dtype = "float64" if any(box.dtype == np.float64 for box in boxes) else "float32"
+        if boxes:  # an index beside them needs more than float16
+            types = [box.dtype for box in boxes] + [np.float32] * bool(len(self.sizes))
+            self.dtype = np.result_type(*types).name
         has_low, has_high = self._low > -_NO_BOUND, self._high < _NO_BOUND
         low, high = np.where(has_low, self._low, 0), np.where(has_high, self._high, 0)
         self._radius = (has_low & has_high) * (high - low) / 2

@@ -1,7 +1,6 @@
 """Decides when to evaluate, and when training must stop to leave time for the closing score."""
 
 import math
-import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -131,7 +130,7 @@ class EvaluationScheduler:
         """Estimate one round of episodes, which are played at once, and the whole closing score."""
         reporter, settings = self._reporter, self._config.eval
         if score := self._last_score:
-            growth = max(1, reporter.episode_length / statistics.fmean(score.lengths))
+            growth = max(1, reporter.episode_length / max(score.lengths))
             one_round = growth * score.seconds * min(1, settings.envs / len(score.returns))
         else:  # an episode that has not ended may well last as long again
             one_round = reporter.episode_seconds or min(

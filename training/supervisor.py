@@ -38,7 +38,7 @@ class Supervisor:
         self._checkpointer, self._reporter, self._stop = checkpointer, reporter, stop
         config, self._budget = parts.plan.config, parts.plan.budget
         evaluate, await_score = parts.evaluate, self._await_score
-        may_cut_short = "eval.final_episodes" not in request.chosen
+        may_cut_short = "eval.final_episodes" not in request.chosen and not self._budget.is_empty
         self._evaluation = EvaluationScheduler(
             config, run, reporter, evaluate, await_score, self._budget, may_cut_short
         )

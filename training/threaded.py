@@ -83,6 +83,23 @@ class SharedStore(Prefetcher):
         return store.sample()
 
 
+class SharedWeightBoard(WeightBoard):
+    """Lets a rollout's thread wait for the learner's next snapshot."""
+
+    def __init__(self) -> None:
+        self._published = threading.Event()
+
+    def publish(self, snapshot: Snapshot) -> None:
+        super().publish(snapshot)
+        self._published.set()
+
+    def newest(self, wait: bool = False) -> Snapshot:
+        if wait:
+            self._published.wait(_WAIT_SECONDS)
+        self._published.clear()
+        return super().newest()
+
+
 class PartThread(Generic[P]):
     """Steps a part, and takes calls between two steps. Only its own thread touches the part."""
 
@@ -159,7 +176,7 @@ class ThreadedBackend:
     """Never restarts a part: an error on any thread ends the run."""
 
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
-        self.plan, self._own, self._board = plan, cleanup.enter_context, WeightBoard()
+        self.plan, self._own, self._board = plan, cleanup.enter_context, SharedWeightBoard()
         self._device, self.rollout_count = learner_device(plan.gpu), plan.config.actor_count
         self._cores = plan.config.learner.threads or usable_cores()
         self._watched: list[PartThread[Any]] = []

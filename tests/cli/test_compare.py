@@ -8,7 +8,7 @@ from rollick.cli.main import main
 from rollick.cluster.launch import train
 from rollick.cluster.sweeps import plan_sweep
 
-from helpers import request_for
+from helpers import request_for, summary_of
 
 SWEEP = ("compare", "gridworld", "--algos", "q-learning,reinforce", "--steps", 3000, "--out", "out")
 
@@ -94,3 +94,12 @@ def test_rllib_is_trained_and_scored_in_the_same_table(rollick, tmp_path):
     assert (dqn["final_episodes"], ppo["final_episodes"]) == ("100", "100")
     assert 1200 <= int(dqn["env_steps"]) < 1400
     assert float(ppo["final_score"]) > 40  # random play scores 22
+
+
+@pytest.mark.slow
+def test_rllibs_baselines_take_continuous_actions(rollick, tmp_path):
+    words = ("Pendulum-v1", "eval.final_episodes=2", "--seeds", 1, "--steps", 1600, "--out", "out")
+    rollick("compare", *words, "--algos", "rllib-ppo,rllib-sac").ends_with(0)
+    scores = [summary_of(run)["score"]["mean_return"] for run in tmp_path.glob("out/runs/*/*")]
+    assert [-2000 < score < 0 for score in scores] == [True, True]
+    assert "Use rllib-sac or" in rollick("compare", *words, "--algos", "rllib-dqn").ends_with(2).err

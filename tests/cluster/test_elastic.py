@@ -1,10 +1,12 @@
 """How many actors a run asks for, and when it gives them back."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import ray
 
-from rollick.cluster.autoscaler import useful_actors
+from rollick.cluster.autoscaler import Autoscaler, Load, useful_actors
 from rollick.cluster.backend import RayBackend
 from rollick.cluster.placement import reserve
 from rollick.cluster.session import private_ray
@@ -13,7 +15,7 @@ from rollick.core import clock
 from rollick.training.coordinator import Coordinator, RecoveryHooks
 from rollick.training.requests import prepared
 
-from helpers import request_for, wait_until
+from helpers import config_for, request_for, wait_until
 
 OURS, THEIRS = new_owner(), new_owner()
 
@@ -23,6 +25,15 @@ OURS, THEIRS = new_owner(), new_owner()
 )
 def test_two_actors_grow_as_far_as_the_rest_can_keep_up(learner, replay, expected):
     assert useful_actors(2, {"learner": learner, "replay": replay}) == expected
+
+
+def test_a_run_whose_learner_is_busy_asks_for_nothing_and_says_once_that_workers_would_not_help():
+    placements, said = SimpleNamespace(has_room=True, wanted=5), []
+    autoscaler = Autoscaler(config_for("cartpole", "actors.elastic=true"), placements, said.append)
+    for seconds in range(20):
+        autoscaler.observe(Load(seconds, 1, 0.9 * seconds, 0), is_steady=True, is_learning=True)
+    assert said == ["More workers would not help: the learner is busy 90% of the time."]
+    assert placements.wanted == 1
 
 
 def groups(owner, granted=0, pending=0, **bundle):

@@ -286,9 +286,12 @@ def test_no_measured_time_changes_a_local_run():
     assert "give env.processes=true" in slow_plan.notices[0]
 
 
-def test_a_local_run_with_only_minutes_is_fitted_and_ends_in_time_with_a_score(tmp_path, capsys):
+@pytest.mark.parametrize("algo", ["apex", pytest.param("ppo", marks=slow)])
+def test_a_local_run_with_only_minutes_is_fitted_and_ends_with_a_score(tmp_path, capsys, algo):
     settings = {"env.kwargs.step_seconds": 0.05, "eval.clips": 0, "actors.envs": 4}
-    summary = api.train(untidy.Signal, settings, minutes=0.1, local=True, out=tmp_path).summary
+    summary = api.train(
+        untidy.Signal, settings | {"algo": algo}, minutes=0.1, local=True, out=tmp_path
+    ).summary
     assert "4 copies step in a process each" in capsys.readouterr().out
     assert (summary["stop_reason"], summary["score"]["lengths"][0]) == ("minutes", 5)
     assert api.resume(tmp_path, local=True).summary["env_steps"] == summary["env_steps"]

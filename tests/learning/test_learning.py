@@ -76,3 +76,11 @@ def test_breakout_runs(rollick, tmp_path):
 def test_breakout_learns(rollick):
     rollick("train", "breakout", "--steps", 80_000, "--out", "run").ends_with(0)
     assert mean_return(rollick, 30) >= 5  # random play scores 1.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_pendulum_is_solved_on_ray(rollick, tmp_path, algo):
+    words = ("Pendulum-v1", "eval.solved_score=-200", "--algo", algo, "--out", "run")
+    rollick("train", *words).ends_with(0)
+    assert summary_of(tmp_path / "run")["stop_reason"] == "solved"
