@@ -1,11 +1,12 @@
 """Collectors play a policy in an actor's environments, until an adder has enough to send."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from ..core import clock
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, Policy
 from ..core.seeds import Purpose, env_seeds
@@ -14,6 +15,8 @@ from ..envs.pools import EnvPool
 from ..envs.processes import ProcessBatch
 from .adders import Adder, TrajectoryAdder
 from .episodes import EpisodePlayer
+
+_MAX_CHUNK_SECONDS = 2.0  # for copies that turn out slower than they were when tried alone
 
 
 class Played(Protocol):
@@ -98,6 +101,7 @@ class _Stream:
     score: float = 0.0
     length: int = 0
     unsent: int = 0
+    sent_at: float = field(default_factory=clock.now)
 
 
 @dataclass(frozen=True)
@@ -127,26 +131,34 @@ class AsyncCollector:
     ) -> Played:
         if not self._streams:
             self._begin(policy, adder, rng)
-        streams, joins = self._streams.values(), isinstance(adder, TrajectoryAdder)
-        while True:
-            fullest = max(streams, key=lambda stream: stream.unsent)
-            unsent = (
-                sum(each.unsent for each in streams) / len(streams) if joins else fullest.unsent
-            )
-            steps = self._envs.answers(block=unsent < self._length)
+        joins, due = isinstance(adder, TrajectoryAdder), list[_Stream]()
+        while not due:
+            due = self._whole_round() if joins else self._one_chunk()
+            steps = self._envs.answers(block=not due)
             for place, step in steps.items():
                 self._record(self._streams[place], step, policy, metrics)
             if steps:
                 self._act(list(steps), policy, rng)
-            if unsent >= self._length:
-                break
-        due = [stream for stream in streams if stream.unsent] if joins else [fullest]
         for stream in due:
-            stream.unsent = 0
-        return _JoinedStreams([stream.adder for stream in due]) if joins else fullest.adder
+            stream.unsent, stream.sent_at = 0, clock.now()
+        return _JoinedStreams([stream.adder for stream in due]) if joins else due[0].adder
 
     def close(self) -> None:
         self._envs.close()
+
+    def _whole_round(self) -> list[_Stream]:
+        streams = [stream for stream in self._streams.values() if stream.unsent]
+        is_full = sum(stream.unsent for stream in streams) >= self._length * len(self._streams)
+        return streams if is_full else []
+
+    def _one_chunk(self) -> list[_Stream]:
+        overdue = clock.now() - _MAX_CHUNK_SECONDS
+        due = [
+            stream
+            for stream in self._streams.values()
+            if stream.unsent >= self._length or (stream.unsent and stream.sent_at < overdue)
+        ]
+        return [min(due, key=lambda stream: stream.sent_at)] if due else []
 
     def _begin(self, policy: Policy, adder: Adder, rng: np.random.Generator) -> None:
         places = list(range(len(self._envs.copies)))

@@ -32,7 +32,7 @@ class _Request:
     """Holds an optional placement group. While it is pending, an autoscaler sees it as demand."""
 
     group: PlacementGroup
-    cpus: float
+    bundle: dict[str, float]
     node: str = ""
 
 
@@ -100,13 +100,14 @@ class Placements:
 
     def _update_requests(self) -> None:
         table, free = ray.util.placement_group_table(), ray.available_resources()
-        node_cpus = [resources["CPU"] for resources in usable_nodes().values()]
-        cpus = min([self._plan.config.actors.cpus, *node_cpus])
-        self.has_room = free.get("CPU", 0) >= cpus
+        bundle = self._bundle_to_gain()
+        self.has_room = free.get("CPU", 0) >= bundle["CPU"]
         turn = whose_turn(self._owner, table.values(), free)
         for index, request in list(self._requests.items()):
             request.node = table[request.group.id.hex()]["bundles_to_node_id"][0]
-            is_outdated = index >= self._count and (index >= self.wanted or request.cpus != cpus)
+            is_outdated = index >= self._count and (
+                index >= self.wanted or request.bundle != bundle
+            )
             if request.node in self._leaving:
                 self._retire(index)
             elif not request.node and (is_outdated or turn is not Turn.ASK):
@@ -117,12 +118,19 @@ class Placements:
         if turn is Turn.ASK:
             for index in range(0 if self._is_squeezed else self._count, self.wanted):
                 if index not in self._requests:
-                    self._ask(index, 1 if index < self._count else cpus)
+                    self._ask(index, {"CPU": 1} if index < self._count else bundle)
 
-    def _ask(self, index: int, cpus: float) -> None:
-        memory = {"memory": self._plan.actor_bytes} if index >= self._count else {}
-        group = ray.util.placement_group([{"CPU": cpus} | memory], name=optional_name(self._owner))
-        self._requests[index] = _Request(group, cpus)
+    def _bundle_to_gain(self) -> dict[str, float]:
+        """Give what a gained actor reserves, lowered so that the smallest node can take one."""
+        nodes, needed = usable_nodes().values(), self._plan.actor_bytes
+        cpus = min([self._plan.config.actors.cpus, *(node["CPU"] for node in nodes)])
+        # It reserves twice its memory, since the first actors and evaluation reserve none.
+        memories = (memory for node in nodes if (memory := node.get("memory", 0)) >= needed)
+        return {"CPU": cpus, "memory": min([2 * needed, *memories])}
+
+    def _ask(self, index: int, bundle: dict[str, float]) -> None:
+        group = ray.util.placement_group([bundle], name=optional_name(self._owner))
+        self._requests[index] = _Request(group, bundle)
 
     def _retire(self, index: int) -> None:
         self._retired.append(self._requests.pop(index).group)

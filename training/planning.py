@@ -69,7 +69,7 @@ class Plan:
     """Whether, in one process, the parts work at once and not in turns."""
     notices: tuple[str, ...]
     actor_bytes: int
-    """The memory that an actor reserves if the run gains it."""
+    """The memory of one rollout actor, with any processes of its copies."""
     user_code: bytes
     """The caller's code, for a process that could not import it."""
 
@@ -131,8 +131,7 @@ def make_plan(
         config = _fit_replay(config, spec, room, "replay.capacity" in request.chosen, notices)
     budget = request.budget or Budget(config.steps, config.minutes, started)
     code = pack_user_code() if on_ray else b""
-    # Twice its copies' memory, since those of the first actors and of evaluation reserve none.
-    actor_bytes = _PROCESS_BYTES + 2 * config.actors.envs_per_actor * copy_bytes(request)
+    actor_bytes = _PROCESS_BYTES + config.actors.envs_per_actor * copy_bytes(request)
     placing = threads, share, hardware.gpu, threaded
     return Plan(config, spec, budget, *placing, (*notices,), actor_bytes, code)
 
