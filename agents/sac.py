@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from ..actors.adders import Adder, NStepAdder
@@ -80,7 +81,7 @@ class SACNetworkConfig(NetworkConfig):
 class SACLearnerConfig(ReplayLearnerConfig):
     """Says how the actor, the temperature and the target critics follow the critics."""
 
-    tau: Positive = 0.01
+    tau: Positive = Field(default=0.01, le=1)
     """The target critics move this share of the way to the critics for each update."""
     policy_period: Count = 2
     """The actor and the temperature learn at one update in this many."""
@@ -178,9 +179,8 @@ class SACTrainer(Trainer):
         self._target_encoder = copy.deepcopy(actor.encoder).eval().requires_grad_(False)
         for_critics: list[Tensor] = [*actor.encoder.parameters(), *self.critics.parameters()]
         for_actor = ParameterGroup([*actor.core.parameters(), *actor.head.parameters()])
-        temperature = ParameterGroup(
-            [self.log_temperature.requires_grad_()], _TEMPERATURE_RATE_FACTOR
-        )
+        self.log_temperature.requires_grad_()
+        temperature = ParameterGroup([self.log_temperature], _TEMPERATURE_RATE_FACTOR)
         self._optimizers = {
             "critics": Optimizer([ParameterGroup(for_critics)], learner),
             "actor": Optimizer([for_actor, temperature], learner),
@@ -198,7 +198,7 @@ class SACTrainer(Trainer):
         self._fetches += 1
         self.actor.track(sample.observation)
         self.critics.normalizer.track_for(sample.reward, self.critics.head, self._target.head)
-        share = 1 - (1 - min(1, self.config.learner.tau)) ** (self.updates - self._averaged_at)
+        share = 1 - (1 - self.config.learner.tau) ** (self.updates - self._averaged_at)
         self._averaged_at = self.updates
         _follow(self._target, self.critics, share)
         _follow(self._target_encoder, self.actor.encoder, share)
@@ -207,10 +207,8 @@ class SACTrainer(Trainer):
 
     @torch.no_grad()
     def prepare(self, sample: Batch) -> list[SACBatch]:
-        actor, rng = (
-            self._next_actor,
-            random_stream(self.config.seed, Purpose.SAMPLING, self._fetches),
-        )
+        actor = self._next_actor
+        rng = random_stream(self.config.seed, Purpose.SAMPLING, self._fetches)
         noise = torch.from_numpy(rng.standard_normal((2, *sample.action.shape), np.float32))
         noise, reached = noise.to(actor.device), actor.inputs(sample.next_observation)
         action, log_pi = squashed_sample(actor(reached), noise[0])
@@ -218,7 +216,8 @@ class SACTrainer(Trainer):
             features = self._target_encoder.forward(reached)
         reward, q = sample.reward / self._target.normalizer.unit, self._target(features, action)
         target = soft_target(reward, sample.discount, q, -self._temperature * log_pi)
-        columns, size = (sample.action, target, sample.importance, noise[1]), self._batch_size
+        columns = sample.action, target, sample.importance, noise[1]
+        size = self.config.learner.batch_size
         inputs = zip(*(each.split(size) for each in actor.inputs(sample.observation)), strict=True)
         batches = zip(map(list, inputs), *(each.split(size) for each in columns), strict=True)
         return list(map(SACBatch._make, batches))
@@ -250,10 +249,6 @@ class SACTrainer(Trainer):
             optimizer.restore(state["optimizers"][name])
         self.log_temperature.data.fill_(state["log_temperature"])
         self._fetches, self._averaged_at = state["fetches"], state["averaged_at"]
-
-    @property
-    def _batch_size(self) -> int:
-        return self.config.learner.batch_size
 
     @property
     def _modules(self) -> dict[str, nn.Module]:

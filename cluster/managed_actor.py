@@ -52,7 +52,7 @@ class ManagedActor(ABC, Generic[A]):
         self._metrics = Metrics()
         self._report: Any = None
         self.busy_seconds = 0.0
-        """The time that it has reported itself at work, over all its generations."""
+        """The time that it has reported itself at work, since it was last moved."""
         self.caller = Caller(name, 0)
         self.actor: ActorProxy[A] | None = None
         self.is_built = False

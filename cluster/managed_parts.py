@@ -175,7 +175,7 @@ class ManagedRollout(ManagedPart):
         """Without a placement there is no actor. A move is no fault, so it is not counted."""
         if placement == self.placement:
             return
-        self.placement = placement
+        self.placement, self.busy_seconds = placement, 0.0
         if self.actor is not None:
             if self.is_built:
                 self.actor.close.remote()  # then it ends, as nothing refers to it any more

@@ -105,9 +105,8 @@ class Placements:
         turn = whose_turn(self._owner, table.values(), free)
         for index, request in list(self._requests.items()):
             request.node = table[request.group.id.hex()]["bundles_to_node_id"][0]
-            is_outdated = index >= self._count and (
-                index >= self.wanted or request.bundle != bundle
-            )
+            is_unwanted = index >= self.wanted or request.bundle != bundle
+            is_outdated = index >= self._count and is_unwanted
             if request.node in self._leaving:
                 self._retire(index)
             elif not request.node and (is_outdated or turn is not Turn.ASK):

@@ -324,3 +324,11 @@ def test_a_crash_in_a_copy_costs_only_that_copy(rollick, tmp_path):
     run.ends_with(143)
     assert summary_of(tmp_path / "run")["restarts"] == 1
     assert not any(map(is_alive, copies))
+
+
+@slow
+def test_long_episodes_leave_time_to_learn_and_to_score_and_show_their_progress(rollick, tmp_path):
+    run = rollick("train", "untidy_envs:LongWinded", "--minutes", 1.25, "--out", "run").ends_with(0)
+    assert "Scoring: 0 of 10 episodes" in run.out
+    score = summary_of(tmp_path / "run")["score"]
+    assert (score["lengths"], score["mean_return"] > 900) == ([1000] * 10, True)

@@ -245,3 +245,16 @@ class Sluggish(Signal):
     def __init__(self, broken):
         assert not Path(broken).exists(), "this node has no licence"
         super().__init__(step_seconds=0.4)
+
+
+class LongWinded(Signal):
+    """An episode takes half a minute, and does not say so by a time limit."""
+
+    length = 1000
+
+    def __init__(self):
+        super().__init__(step_seconds=0.03)
+
+    def reset(self, *, seed=None, options=None):
+        time.sleep(1)
+        return super().reset(seed=seed)
