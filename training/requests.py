@@ -118,7 +118,7 @@ def _with_an_agent_that_suits(request: Request, by_the_clock: bool) -> Request:
     able = agents_for(traits.spec)
     if is_slow := by_the_clock and traits.cost.is_slow:  # a replay gets more from each step
         able.sort(key=lambda name: not issubclass(find_agent(name).config_class, OffPolicyConfig))
-    name = _first_that_reads(request.given, able)
+    name = USUAL_AGENTS[0] if traits.spec.is_numbered else _first_that_reads(request.given, able)
     facts = describe_actions(traits.spec) + " and the steps are slow" * is_slow
     notice = f"The actions are {facts}, so the agent is {name}."
     notices = () if traits.spec.is_numbered else (notice,)

@@ -121,6 +121,7 @@ def test_a_node_is_resized_as_far_as_it_is_not_in_use():
         context = ray.get_runtime_context()
         address, node = context.gcs_address, context.get_node_id()
         assert internals.resize_node(address, node, {"CPU": 5})
+        wait_until(lambda: internals.node_resources()[node]["CPU"] == 5)
         assert ray.util.placement_group([{"CPU": 3}]).wait(60)
         assert not internals.resize_node(address, node, {"CPU": 1})
         wait_until(lambda: internals.node_resources()[node]["CPU"] == 3)
