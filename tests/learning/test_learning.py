@@ -10,7 +10,7 @@ SCALARS = {
     "score": "train eval",
     "episode_length": "train eval",
     "learner": "loss q td_error gradient_norm learning_rate",
-    "actors": "epsilon weight_lag_updates episodes",
+    "actors": "epsilon weight_lag_updates episodes count",
     "replay": "size sample_age_steps samples_per_step first_priority priority_max "
     "importance_weight",
     "speed": "steps_per_second samples_per_second",
