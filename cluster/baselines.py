@@ -153,7 +153,7 @@ class RllibModel:
         if self._spec.continuous:
             kind = self._module.get_inference_action_dist_cls()
             mode = kind.from_logits(out["action_dist_inputs"]).to_deterministic().sample()
-            return np.asarray(mode.numpy())
+            return np.asarray(mode.numpy(force=True))
         best = out["actions"] if "actions" in out else out["action_dist_inputs"].argmax(1)
         return np.asarray(np.eye(self._spec.action_count)[best.numpy()])
 
