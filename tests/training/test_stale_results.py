@@ -218,7 +218,7 @@ def test_a_pause_is_not_taken_for_training(rollick, tmp_path, backend):
     time.sleep(30)
     run.process.send_signal(signal.SIGCONT)
     run.ends_with(0)
-    assert time.monotonic() - began > 57
+    assert time.monotonic() - began > 54  # up to 3 s are kept for the closing score
     assert summary_of(tmp_path / "run")["training_seconds"] < 31
     rates = [event.value for event in scalars_of(tmp_path / "run")["learner/learning_rate"]]
     assert sum(rate > 2e-4 for rate in rates) > len(rates) / 2  # it falls to 1e-4 at the end
