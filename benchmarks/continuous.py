@@ -1,11 +1,12 @@
 """Continuous control and PPO: Rollick with no settings, against Stable-Baselines3, SBX and RLlib.
 
 Usage: python benchmarks/continuous.py score|solve|equal-work
-           [--tasks ID ...] [--seeds N ...] [--contenders NAME ...] [--minutes M]
+           [--tasks ID ...] [--seeds N ...] [--contenders NAME ...] [--minutes M] [--peer-steps N]
 
 `score` gives Rollick's whole command --minutes, and each peer twice that in training alone. `solve`
 times Rollick's whole command, and a peer's training alone until 100 episodes reach the mark.
-`equal-work` gives both PPOs the same network, rounds, epochs and steps.
+`equal-work` gives both PPOs the same network, rounds, epochs and steps. With --peer-steps, `score`
+gives a peer that many steps, so that only its speed need be measured on a quiet machine.
 """
 
 import argparse
@@ -17,7 +18,9 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from simulators import Training, mean_return, ours, row, train_for
+from simulators import Training, mean_return, ours, rllib_training, row, train_for
+
+from rollick.core.storage.status import steps_per_second
 
 MUJOCO = ["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5", "Ant-v5"]
 MARKS = {"Pendulum-v1": -200, "LunarLanderContinuous-v3": 200}
@@ -70,19 +73,14 @@ def rllib_ppo(task: str, seed: int) -> Training:
         config = PPOConfig().environment(task).debugging(seed=seed, log_level="ERROR")
         config.env_runners(num_env_runners=2, num_envs_per_env_runner=8)
         config.training(lr=3e-4, lambda_=0.95, num_epochs=10, minibatch_size=256, vf_clip_param=1e6)
-        algorithm, steps = config.build_algo(), 0
+        algorithm = config.build_algo()
 
         def act(shown: np.ndarray) -> np.ndarray:
             outputs = algorithm.get_module().forward_inference({"obs": torch.tensor(shown).float()})
             means = outputs["action_dist_inputs"][:, : space.shape[0]].clamp(-1, 1).numpy()
             return space.low + (means + 1) / 2 * (space.high - space.low)
 
-        try:
-            while True:
-                yield steps, act
-                steps = int(algorithm.train()["num_env_steps_sampled_lifetime"])
-        finally:
-            algorithm.stop()
+        yield from rllib_training(algorithm, act)
 
 
 PEERS = {
@@ -94,17 +92,19 @@ PEERS = {
 OURS = {"rollick": (), "rollick-sac": ("--algo", "sac")}
 
 
-def score(run: Path, name: str, task: str, seed: int, minutes: float) -> tuple[str, ...]:
+def score(run: Path, name: str, task: str, seed: int, limits: argparse.Namespace) -> tuple[str, ...]:
     if name in OURS:
-        summary, _ = ours(run, task, *OURS[name], "--seed", seed, "--minutes", minutes)
+        summary, _ = ours(run, task, *OURS[name], "--seed", seed, "--minutes", limits.minutes)
         steps, mean = summary["env_steps"], summary["score"]["mean_return"]
     else:
-        rate, act = train_for(PEERS[name](task, seed), 120 * minutes)
-        steps, mean = 120 * minutes * rate, mean_return(act, task, EPISODES)
+        limit = (np.inf, limits.peer_steps) if limits.peer_steps else (120 * limits.minutes,)
+        with closing(PEERS[name](task, seed)) as training:
+            steps, _, act = train_for(training, *limit)
+            mean = mean_return(act, task, EPISODES)
     return f"{steps:,.0f} steps", f"{mean:,.0f}"
 
 
-def solve(run: Path, name: str, task: str, seed: int, _: float) -> tuple[str, ...]:
+def solve(run: Path, name: str, task: str, seed: int, _: object) -> tuple[str, ...]:
     if name in OURS:
         words = (f"eval.solved_score={MARKS[task]}", *OURS[name], "--seed", seed)
         summary, _ = ours(run, task, *words)
@@ -122,17 +122,14 @@ def solve(run: Path, name: str, task: str, seed: int, _: float) -> tuple[str, ..
     return "unsolved", f"{seconds:.0f} s"
 
 
-def equal_work(run: Path, name: str, task: str, seed: int, _: float) -> tuple[str, ...]:
+def equal_work(run: Path, name: str, task: str, seed: int, _: object) -> tuple[str, ...]:
     if name in OURS:
         words = ("--algo", "ppo", "--seed", seed, "--steps", EQUAL_WORK[task])
         summary, _ = ours(run, task, *EQUAL_SETTINGS, *words)
-        rate = summary["env_steps"] / summary["training_seconds"]
+        rate = steps_per_second(summary)
         return f"{rate:,.0f} steps/s", f"{summary['score']['mean_return']:,.0f}"
     with closing(sb3_ppo(task, seed)) as training:
-        next(training)
-        began = time.monotonic()
-        steps, act = next(each for each in training if each[0] >= EQUAL_WORK[task])
-        rate = steps / (time.monotonic() - began)
+        _, rate, act = train_for(training, np.inf, EQUAL_WORK[task])
         return f"{rate:,.0f} steps/s", f"{mean_return(act, task, EPISODES):,.0f}"
 
 
@@ -148,13 +145,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--contenders", nargs="+", choices=[*OURS, *PEERS])
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--peer-steps", type=int)
     arguments = parser.parse_args()
     race, tasks, contenders = races[arguments.race]
     for task in arguments.tasks or tasks:
         for name in arguments.contenders or contenders:
             for seed in arguments.seeds:
                 with tempfile.TemporaryDirectory() as run:
-                    row(task, name, seed, *race(Path(run), name, task, seed, arguments.minutes))
+                    row(task, name, seed, *race(Path(run), name, task, seed, arguments))
 
 
 if __name__ == "__main__":

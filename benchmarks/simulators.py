@@ -27,6 +27,8 @@ import slow_envs
 from cartpole import SOLVED, ZOO
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rollick.core.storage.status import steps_per_second
+
 COPIES, SEEDS, MAX_STEPS = 16, range(5), 100_000
 ROLLICK = (sys.executable, "-m", "rollick")
 HIGHWAY = "highway_env:highway-fast-v0"
@@ -74,6 +76,16 @@ def stable_baselines3(name: str, settings: dict, make, seed: int, budget=MAX_STE
             model.learn(512, reset_num_timesteps=False)
 
 
+def rllib_training(algorithm, act: Callable) -> Training:
+    steps = 0
+    try:
+        while True:
+            yield steps, act
+            steps = int(algorithm.train()["num_env_steps_sampled_lifetime"])
+    finally:
+        algorithm.stop()
+
+
 def rllib(make, seed: int) -> Training:
     import torch
     from ray import tune
@@ -94,18 +106,13 @@ def rllib(make, seed: int) -> Training:
         # These are from RLlib's tuned example for CartPole.
         config.training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01)
         model = DefaultModelConfig([32], fcnet_activation="linear", vf_share_layers=True)
-        algorithm, steps = config.rl_module(model_config=model).build_algo(), 0
+        algorithm = config.rl_module(model_config=model).build_algo()
 
         def act(shown: np.ndarray) -> np.ndarray:
             outputs = algorithm.get_module().forward_inference({"obs": torch.from_numpy(shown)})
             return outputs["action_dist_inputs"].argmax(1).numpy()
 
-        try:
-            while True:
-                yield steps, act
-                steps = int(algorithm.train()["num_env_steps_sampled_lifetime"])
-        finally:
-            algorithm.stop()
+        yield from rllib_training(algorithm, act)
 
 
 PEERS = {
@@ -115,15 +122,19 @@ PEERS = {
 }
 
 
-def train_for(training: Training, seconds: float) -> tuple[float, Callable]:
-    """Give the steps a second, and the policy."""
-    with closing(training):
-        next(training)
-        began = time.monotonic()
-        for steps, act in training:
-            if (elapsed := time.monotonic() - began) >= seconds:
-                return steps / elapsed, act
+def train_for(training: Training, seconds: float, steps: float = np.inf) -> tuple[int, float, Callable]:
+    """Train until either limit. Give the steps, their rate, and the policy, which needs `training` open."""
+    next(training)
+    began = time.monotonic()
+    for taken, act in training:
+        if (elapsed := time.monotonic() - began) >= seconds or taken >= steps:
+            return taken, taken / elapsed, act
     raise AssertionError
+
+
+def speed_of(training: Training, seconds: float) -> float:
+    with closing(training):
+        return train_for(training, seconds)[1]
 
 
 def mean_return(act: Callable, env_id: str, episodes: int) -> float:
@@ -161,8 +172,8 @@ def speed(scratch: Path, simulators: list[str], minutes: float) -> None:
     row("Steps a second", "Rollick", "Cores busy", *PEERS)
     for name in simulators:
         summary, busy = ours(scratch / name, f"{slow_envs.__file__}:{name}", "--minutes", minutes)
-        rates = [train_for(p(getattr(slow_envs, name), 0), 15 * minutes)[0] for p in PEERS.values()]
-        rate = summary["env_steps"] / summary["training_seconds"]
+        rates = [speed_of(p(getattr(slow_envs, name), 0), 15 * minutes) for p in PEERS.values()]
+        rate = steps_per_second(summary)
         row(name, f"{rate:,.0f}", f"{busy:.0%}", *(f"{each:,.0f}" for each in rates))
 
 
@@ -195,9 +206,9 @@ def highway(scratch: Path, _: list[str], minutes: float) -> None:
     score = json.loads(subprocess.check_output(scoring))["mean_return"]
     row("Rollick", f"{summary['env_steps']:,} steps", f"{score:.1f}")
     make = partial(gymnasium.make, HIGHWAY)
-    training = stable_baselines3("DQN", HIGHWAY_DQN, make, 0, summary["env_steps"])
-    rate, act = train_for(training, 60 * minutes)
-    row("Its DQN", f"{60 * minutes * rate:,.0f} steps", f"{mean_return(act, HIGHWAY, 50):.1f}")
+    with closing(stable_baselines3("DQN", HIGHWAY_DQN, make, 0, summary["env_steps"])) as training:
+        steps, _, act = train_for(training, 60 * minutes)
+        row("Its DQN", f"{steps:,} steps", f"{mean_return(act, HIGHWAY, 50):.1f}")
 
 
 def main() -> None:

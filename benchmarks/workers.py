@@ -69,7 +69,7 @@ class Run:
         if whole:
             worker.remove()
         else:
-            worker.run("python", "-c", KILL_A_COPY)
+            worker.run("python", "-c", KILL_A_COPY).check_returncode()
         self.stack.compose("up", "--detach", "--scale", f"worker={workers}")
         self.await_steps()
 
