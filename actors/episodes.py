@@ -92,7 +92,7 @@ class EpisodePlayer:
     def _act(self, rng: np.random.Generator) -> Array:
         if not (places := self._ready):
             return np.empty(0)
-        state = {name: array[places] for name, array in self._state.items()}
+        state = select(self._state, np.array(places))
         actions, extras, state = self._policy.act(concatenate(self._observations), state, rng)
         for name, array in state.items():
             self._state[name][places] = array

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,9 +105,10 @@ class ClipMaker:
             self._env.close()
 
 
-def gif(frames: list[Image.Image], seconds_each: float) -> bytes:
+def gif(images: Iterable[Image.Image], seconds_each: float) -> bytes:
     """It loops, and rests a moment on the last frame."""
     file = io.BytesIO()
+    frames = [image.quantize(method=Image.Quantize.FASTOCTREE) for image in images]
     durations = [max(20, round(1000 * seconds_each))] * (len(frames) - 1) + [1000]
     timing = durations if len(frames) > 1 else durations[0]
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=timing, loop=0)

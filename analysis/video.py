@@ -87,7 +87,7 @@ def _write(
     everything = composed()
     frames = itertools.islice(everything, math.ceil(seconds / seconds_each))
     if suffix == ".gif":
-        file.write(gif([frame.quantize(64) for frame in frames], seconds_each))
+        file.write(gif(frames, seconds_each))
     else:
         _write_mp4(file, frames, seconds_each)
     scores = {title: shown.score for title, shown in latest.items()}

@@ -92,7 +92,9 @@ PEERS = {
 OURS = {"rollick": (), "rollick-sac": ("--algo", "sac")}
 
 
-def score(run: Path, name: str, task: str, seed: int, limits: argparse.Namespace) -> tuple[str, ...]:
+def score(
+    run: Path, name: str, task: str, seed: int, limits: argparse.Namespace
+) -> tuple[str, ...]:
     if name in OURS:
         summary, _ = ours(run, task, *OURS[name], "--seed", seed, "--minutes", limits.minutes)
         steps, mean = summary["env_steps"], summary["score"]["mean_return"]

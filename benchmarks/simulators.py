@@ -24,7 +24,7 @@ import gymnasium
 import numpy as np
 import psutil
 import slow_envs
-from cartpole import SOLVED, ZOO
+from small_tasks import TASKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollick.core.storage.status import steps_per_second
@@ -33,16 +33,8 @@ COPIES, SEEDS, MAX_STEPS = 16, range(5), 100_000
 ROLLICK = (sys.executable, "-m", "rollick")
 HIGHWAY = "highway_env:highway-fast-v0"
 # With 16 copies, a call is 16 steps. RL Zoo's DQN makes one update for every two steps.
-CARTPOLE_DQN = ZOO | {"train_freq": 16, "exploration_fraction": 0.08}
-CARTPOLE_PPO = {  # RL Baselines3 Zoo, hyperparams/ppo.yml
-    "n_steps": 32,
-    "batch_size": 256,
-    "gae_lambda": 0.8,
-    "gamma": 0.98,
-    "n_epochs": 20,
-    "learning_rate": lambda left: 1e-3 * left,
-    "clip_range": lambda left: 0.2 * left,
-}
+CARTPOLE_DQN = TASKS["CartPole"].zoo_dqn | {"train_freq": 16, "exploration_fraction": 0.08}
+CARTPOLE_PPO, SOLVED = TASKS["CartPole"].zoo_ppo, TASKS["CartPole"].mark
 HIGHWAY_DQN = {  # highway-env's own example, with its one update for each step
     "policy_kwargs": {"net_arch": [256, 256]},
     "learning_rate": 5e-4,
@@ -65,6 +57,7 @@ def stable_baselines3(name: str, settings: dict, make, seed: int, budget=MAX_STE
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
     torch.set_num_threads(1)
+    settings = {key: x for key, x in settings.items() if key not in ("envs", "normalize", "steps")}
     makers = [make] * COPIES
     envs = DummyVecEnv(makers) if make is slow_envs.Quick else SubprocVecEnv(makers, "fork")
     model = getattr(sb3, name)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
@@ -122,7 +115,9 @@ PEERS = {
 }
 
 
-def train_for(training: Training, seconds: float, steps: float = np.inf) -> tuple[int, float, Callable]:
+def train_for(
+    training: Training, seconds: float, steps: float = np.inf
+) -> tuple[int, float, Callable]:
     """Train until either limit. Give the steps, their rate, and the policy, which needs `training` open."""
     next(training)
     began = time.monotonic()

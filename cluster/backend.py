@@ -25,7 +25,8 @@ from .managed_parts import (
 from .placement import Reservation
 from .relocation import Placements
 
-_POLL_SECONDS = 0.25
+_MIN_POLL_SECONDS, _POLL_SECONDS = 0.04, 0.25
+_POLL_SHARE = 0.003  # of the time so far, so that a short run does not spend seconds in waits
 _LONGEST_TICK_SECONDS = 1.0  # a longer gap was this process's own absence, and no part's silence
 _CLOSING_SECONDS = 5
 _CLOSING_SECONDS_WHILE_STARTING = 20  # an actor must finish making its environments to close them
@@ -43,7 +44,7 @@ class RayBackend:
         self._rollouts: list[ManagedRollout] = []
         self._with_envs: list[ManagedPart] = []
         self._tended: list[ManagedPart] = []
-        self._ticked_at = time.monotonic()
+        self._began = self._ticked_at = time.monotonic()
 
     @property
     def rollout_count(self) -> int:
@@ -130,10 +131,13 @@ class RayBackend:
         """Wait a moment, then tend every actor: one wake-up for all, however many they are."""
         self._placements.watch()
         replay = self._replay
+        pause = min(
+            _MIN_POLL_SECONDS + _POLL_SHARE * (self._ticked_at - self._began), _POLL_SECONDS
+        )
         if until is None:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause)
         else:
-            ray.wait([until], timeout=_POLL_SECONDS)
+            ray.wait([until], timeout=pause)
         replay.ask_for_report()
         ray.wait(replay.pending[-1:], timeout=_POLL_SECONDS)
         pending = replay.pending + [ref for part in self._tended for ref in part.pending]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import node, ray_constants, services, utils
 from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 from ray.runtime_env import RuntimeEnvConfig
@@ -65,6 +65,11 @@ def start_local_ray(
         _replaced(services, "ConsolePopen", start),
         # Outside Linux, Ray's own reaper would kill the caller's whole process group.
         _replaced(services, "start_reaper", lambda fate_share: None),
+        # One node needs no autoscaler, dashboard or relay of logs, and each takes a second to load.
+        _replaced(node.Node, "start_monitor", lambda *_: None),
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
+        _replaced(node.Node, "start_log_monitor", lambda *_: None),
+        _replaced(utils, "get_dashboard_dependency_error", ImportError),  # for a minimal agent
     ):
         folder = temp_dir and str(temp_dir)
         ray.init("local", _temp_dir=folder, _system_config=system_config, **options)

@@ -30,7 +30,7 @@ from .replay_actor import Broadcast, Caller, Heartbeat, ReplayActor, ReplayRepor
 
 _SLICE_SECONDS = 0.5
 _LEARNER_COPY_SECONDS = 10.0
-# Ray lowers its workers' priority. The learner keeps its own, since its one thread sets the pace.
+# Ray lowers its workers' priority. The learner and the evaluator keep theirs: the run waits for them.
 _FULL_PRIORITY = {"runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
 
@@ -234,7 +234,7 @@ class ManagedEvaluator(ManagedPart):
     def __init__(
         self, context: ActorContext, replay: ManagedReplay, options: dict[str, Any]
     ) -> None:
-        super().__init__("the evaluator", context, replay, options)
+        super().__init__("the evaluator", context, replay, options | _FULL_PRIORITY)
         self._request: EvaluationRequest | None = None
         self._begun: EvaluationRequest | None = None
 

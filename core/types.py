@@ -168,6 +168,12 @@ class Snapshot:
     version: int
     online: Arrays
     target: Arrays
+    averaged: Arrays | None = None
+    """Holds an average of `online` over recent updates, if the learner keeps one."""
+
+    def for_evaluation(self) -> "Snapshot":
+        """Give the weights that are scored and saved as a policy."""
+        return Snapshot(self.version, self.averaged or self.online, {})
 
 
 @dataclass(frozen=True)

@@ -230,7 +230,8 @@ def _serve_forks(control: socket.socket) -> None:
             control.close()
             _serve_copy(Connection(descriptors[0]))
         os.close(descriptors[0])
-        os.setpgid(child, child)
+        with suppress(OSError):  # the child does so too, and may have ended already
+            os.setpgid(child, child)
         children.append(child)
         with suppress(OSError):  # the owner may have gone
             control.sendall(child.to_bytes(_PID_BYTES))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from ..core.metrics import Metrics
 from ..core.protocols import BatchSource, WeightSink
 from ..core.types import Snapshot, State
 from ..core.watchdog import Watchdog
+from .averaging import WeightAverage
 from .optimizer import learning_rate
 from .pipeline import BatchPipeline, ResultPipeline
 from .trainer import Trainer
@@ -45,6 +47,7 @@ class Learner:
         self._samples = 0
         self._has_failed = False
         self.metrics = Metrics()
+        self._start_averaging()
         self._broadcast()
 
     def step(self) -> bool:
@@ -60,6 +63,9 @@ class Learner:
             self._samples += prepared.size
             self.metrics.add("learner/learning_rate", rate)
             self._results.put(prepared.ids, updates, self.metrics)
+            if self._average and self._average.is_due(self._trainer.updates):
+                self._check_sound()
+                self._average.add(self._trainer.snapshot())
             if self._trainer.updates >= self._next_broadcast:
                 self._broadcast()
         return True
@@ -75,20 +81,31 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         self._check_sound()
-        return self._trainer.snapshot()
+        newest = self._trainer.snapshot()
+        return (
+            replace(newest, averaged=self._average.including(newest)) if self._average else newest
+        )
 
     def state(self) -> State:
         self._check_sound()
         trainer = self._trainer.state() | {"updates": self._trainer.updates}
-        return {"samples": self._samples, "trainer": trainer}
+        average = self._average and self._average.state()
+        return {"samples": self._samples, "trainer": trainer, "average": average}
 
     def restore(self, state: State) -> None:
         self._samples, self._trainer.updates = state["samples"], state["trainer"]["updates"]
         self._trainer.restore(state["trainer"])
+        self._start_averaging()
+        if self._average and state.get("average"):
+            self._average.restore(state["average"])
         self._broadcast()
 
     def close(self) -> None:
         self._batches.close()
+
+    def _start_averaging(self) -> None:
+        share = self._config.averaging_share
+        self._average = WeightAverage(share, self._trainer.snapshot()) if share else None
 
     def _broadcast(self) -> None:
         self._weights.publish(self.snapshot())

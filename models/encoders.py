@@ -188,7 +188,9 @@ class ObservationEncoder(nn.Module):
     def read(self, observation: Tensors, dtype: torch.dtype) -> list[Tensor]:
         if self.user:
             return self.user.read(observation)
-        scaled = {name: n(observation[name].flatten(1)) for name, n in self._normalizers.items()}
+        scaled = {
+            name: n.forward(observation[name].flatten(1)) for name, n in self._normalizers.items()
+        }
         seen = observation | scaled
         return [encoder.read(seen[name], dtype) for name, encoder in self._fields.items()]
 

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,14 +25,15 @@ class Inference:
             self._network.load(weights)
             self._loaded = weights
 
-    @torch.no_grad()  # a graph recorded in inference mode can bar later ones outside it
     def __call__(self, observation: Arrays) -> Array:
         tensors = {name: torch.from_numpy(array) for name, array in observation.items()}
         if self._device == CPU:
-            return np.asarray(self._forward(tensors))
+            with torch.inference_mode():
+                return self._forward(tensors).numpy()
         rows = len(next(iter(tensors.values())))
         padded = {name: self._padded(tensor) for name, tensor in tensors.items()}
-        return self._forward(padded).cpu().numpy()[:rows]
+        with torch.no_grad():  # a graph recorded in inference mode can bar later ones outside it
+            return self._forward(padded).cpu().numpy()[:rows]
 
     def _padded(self, rows: Tensor) -> Tensor:
         """Copy rows to the GPU, padded to one of a few sizes, since each size costs a graph."""

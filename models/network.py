@@ -44,7 +44,9 @@ class DenseCore(nn.Module):
         self.norm = nn.LayerNorm(self.width) if config.layer_norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden: Tensor = self.norm(self.dense(features).float())
+        for layer in self.dense:  # for a few rows, calling a module costs as much as its work
+            features = layer.forward(features)
+        hidden: Tensor = self.norm.forward(features.float())
         return hidden.relu()
 
 
@@ -120,7 +122,7 @@ class Network(nn.Module):
         """Give the head's outputs. Values are in the units of the rewards."""
         with self.body_precision():
             hidden = self.core.forward(self.encoder.forward(inputs))
-        outputs: Tensor = self.head(hidden)
+        outputs: Tensor = self.head.forward(hidden)
         return outputs * self.value_normalizer.unit if self.value_normalizer else outputs
 
     def outputs(self, observation: Tensors) -> Tensor:

@@ -1,7 +1,5 @@
 """Keeps track of which policy is the best, and of whether the task is solved."""
 
-import math
-
 from ..core.config.settings import Config
 from ..core.scores import EvaluationRequest, Score
 from ..core.seeds import Purpose
@@ -9,8 +7,8 @@ from ..core.types import Snapshot, State
 
 MAX_EPISODES = 2_000  # in one evaluation, however short they are
 _STANDARD_ERRORS = 3
-_CONFIRMING_FACTOR = 4  # each attempt to confirm has this many times the episodes of the last
-_MAX_CONFIRMING_EFFORT = 20  # in evaluations of `eval.least_steps`
+_LEAST_STEPS_SHARE = 0.25  # of the training steps, so that a short run has short evaluations
+_MAX_CONFIRMING_EFFORT = 20  # in evaluations that take those steps
 
 
 class BestPolicyTracker:
@@ -27,7 +25,8 @@ class BestPolicyTracker:
         self._spent = 0  # evaluation steps since `started_at`
         self._mark: float | None = None
         self._confirming = False
-        self._last: tuple[Snapshot, float] | None = None  # with its mean
+        self._pooled: Score | None = None  # the episodes so far, of a request that is extended
+        self._last: tuple[Snapshot, Score] | None = None
         self.started_at = 0
         """The training step at which the last evaluation began."""
         self.best: Snapshot | None = None
@@ -40,6 +39,12 @@ class BestPolicyTracker:
     def is_evaluating(self) -> bool:
         return self._request is not None
 
+    @property
+    def last_score(self) -> Score:
+        """Give all the episodes that the last evaluation was judged by."""
+        assert self._last
+        return self._last[1]
+
     def at_least(self, episodes: int) -> int:
         """Give this number of episodes, or more if they are short."""
         return max(episodes, self._enough_episodes)
@@ -50,8 +55,8 @@ class BestPolicyTracker:
 
     def begin(self, snapshot: Snapshot, env_steps: int, confirm: bool = True) -> EvaluationRequest:
         self.started_at, self._spent, self._confirming = env_steps, 0, False
-        self._mark = self._config.solved_score if confirm else None
-        self._request = self._next_request(snapshot, self.at_least(self._config.episodes))
+        self._mark, self._pooled = self._config.solved_score if confirm else None, None
+        self._request = self._next_request(snapshot, self._config.episodes)
         return self._request
 
     def record(self, score: Score) -> EvaluationRequest | None:
@@ -59,10 +64,11 @@ class BestPolicyTracker:
         assert self._request is not None
         snapshot, self._request = self._request.snapshot, None
         self._spent += sum(score.lengths)
+        self._pooled = score = self._pooled.joined(score) if self._pooled else score
         if episodes := self._episodes_to_play_next(score):
             self._request = self._next_request(snapshot, episodes)
             return self._request
-        self.last_evaluated, self._last = snapshot.version, (snapshot, score.mean)
+        self.last_evaluated, self._last = snapshot.version, (snapshot, score)
         if self.solved or self.best_mean is None or score.mean >= self.best_mean:
             self.best, self.best_mean = snapshot, score.mean
         return None
@@ -75,7 +81,8 @@ class BestPolicyTracker:
 
     def record_reevaluation(self, score: Score) -> None:
         assert self.best and self._last
-        self.best, self.best_mean = max(self._last, (self.best, score.mean), key=lambda x: x[1])
+        self.best, kept = max(self._last, (self.best, score), key=lambda pair: pair[1].mean)
+        self.best_mean = kept.mean
 
     def settle_without_evaluating(self, final: Snapshot) -> None:
         """Take the final policy for the best, if the run was still improving when last scored."""
@@ -111,21 +118,24 @@ class BestPolicyTracker:
 
     def _episodes_to_play_next(self, score: Score) -> int | None:
         config, played, steps = self._config, len(score.returns), sum(score.lengths)
+        least_steps = min(config.least_steps, int(_LEAST_STEPS_SHARE * self.started_at))
         if not self._confirming:
-            self._enough_episodes = min(played * config.least_steps // steps, MAX_EPISODES)
+            self._enough_episodes = min(played * least_steps // steps, MAX_EPISODES)
             if self._enough_episodes > 2 * played:  # or a lucky score might never be beaten
-                return self._enough_episodes
+                return self._enough_episodes - played
         if self._mark is None or score.mean < self._mark:
             return None
-        more = _CONFIRMING_FACTOR * played
-        if not self._confirming:
-            self._confirming = True
-            return max(config.confirm_episodes, more if config.least_steps else 0)
-        margin = _STANDARD_ERRORS * score.standard_error
-        self.solved = score.mean - margin >= self._mark
-        promising = score.mean - margin / math.sqrt(_CONFIRMING_FACTOR) >= self._mark
-        affordable = _CONFIRMING_FACTOR * steps <= _MAX_CONFIRMING_EFFORT * config.least_steps
-        return more if promising and affordable and not self.solved else None
+        if not self._confirming:  # on fresh episodes, since these may have been chosen by luck
+            self._confirming, self._pooled = True, None
+            return config.confirm_episodes
+        lead, margin = score.mean - self._mark, _STANDARD_ERRORS * score.standard_error
+        self.solved = lead >= margin
+        # The margin falls with the square root of the episodes.
+        affordable = _MAX_CONFIRMING_EFFORT * least_steps / steps
+        can_be_confirmed = (
+            affordable >= 2 and (lead + score.standard_error) ** 2 * affordable >= margin**2
+        )
+        return played if can_be_confirmed and not self.solved else None
 
     def _next_request(self, snapshot: Snapshot, episodes: int) -> EvaluationRequest:
         self._requests += 1

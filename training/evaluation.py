@@ -56,7 +56,8 @@ class EvaluationScheduler:
         self._config, self._run, self._reporter = config, run, reporter
         self._evaluate, self._await_score, self._budget = evaluate, await_score, budget
         self._closing_seconds = _CLOSING_SHARE * 60 * (budget.minutes or 0)
-        self._grace = max(_MIN_GRACE_SECONDS, self._closing_seconds) if may_cut_short else math.inf
+        self._overrun = max(_MIN_GRACE_SECONDS, self._closing_seconds)
+        self._grace = self._overrun if may_cut_short else math.inf
         self._last_score: Score | None = None
         self._clips = 0
         self._saved_best: Snapshot | None = None
@@ -72,7 +73,7 @@ class EvaluationScheduler:
             return None
         one_round, one_evaluation = self._expected_seconds()
         needed = max(one_round, min(_CLOSING_EVALUATIONS * one_evaluation, self._closing_seconds))
-        is_too_late = one_round > left + max(_MIN_GRACE_SECONDS, self._closing_seconds)
+        is_too_late = one_round > left + self._overrun
         return "minutes" if left <= (0 if is_too_late else needed) else None
 
     def begin_if_due(self, published: Callable[[], Snapshot]) -> None:
@@ -85,7 +86,7 @@ class EvaluationScheduler:
         if longer_request := tracker.record(score):
             self._evaluate(longer_request)
             return
-        self._reporter.record_score(score, tracker.started_at)
+        self._reporter.record_score(tracker.last_score, tracker.started_at)
         self._save_best(tracker.best)
 
     def save_policies(self, newest: Snapshot) -> None:

@@ -84,7 +84,7 @@ class Supervisor:
 
     def _train_until_done(self) -> str:
         parts, checkpointer, evaluation = self._parts, self._checkpointer, self._evaluation
-        first, checked_at = parts.published(), 0.0
+        first, checked_at = self._newest_policy(), 0.0
         self._reporter.start_clock()
         self._commit(checkpointer.capture())
         checkpointer.wait()  # a folder that has a policy always has a checkpoint
@@ -94,15 +94,18 @@ class Supervisor:
             if clock.now() - checked_at >= _CHECK_SECONDS:
                 checked_at = clock.now()
                 self._run.check_in_place()
-            evaluation.begin_if_due(parts.published)
+            evaluation.begin_if_due(self._newest_policy)
             checkpointer.keep_up()
             if checkpointer.is_due:
                 self._commit(checkpointer.capture())
-                evaluation.save_policies(parts.published())
+                evaluation.save_policies(self._newest_policy())
             self._reporter.record(report := parts.advance())
             if report.score is not None:
                 evaluation.record(report.score)
         return reason
+
+    def _newest_policy(self) -> Snapshot:
+        return self._parts.published().for_evaluation()
 
     def _reason_to_stop(self) -> str | None:
         return "interrupted" if self._stop.signal else self._evaluation.stop_reason()
@@ -117,7 +120,7 @@ class Supervisor:
         return None
 
     def _stop_and_save(self) -> tuple[Snapshot, Capture]:
-        final = self._parts.stop_training()
+        final = self._parts.stop_training().for_evaluation()
         self._reporter.record(self._parts.advance())
         self._reporter.flush()
         self._commit(capture := self._checkpointer.capture())

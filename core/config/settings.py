@@ -162,6 +162,8 @@ class LearnerConfig(Section):
     """Says where the learner runs. `auto` is CUDA where torch can use a GPU."""
     threads: Count | None = Field(default=None, le=1_024)
     """Sets the learner's CPU threads. If unset, they are fitted to the cores and the network."""
+    averaging_share: Fraction = 0.0
+    """Policies are scored and saved with weights averaged over this last share of the updates."""
 
 
 class AdamConfig(LearnerConfig):
@@ -192,7 +194,7 @@ class EvalConfig(Section):
     envs: Count = Field(default=16, le=1_024)
     """An evaluation plays up to this many episodes at once, each on a copy of the environment."""
     least_steps: Whole = Field(default=0, ge=0)
-    """Where episodes are short, an evaluation plays more of them, up to about this many steps."""
+    """Short episodes are played for about this many steps, or a quarter of the run's if fewer."""
     final_episodes: Count = 10
     """The score in the summary comes from at least this many fresh episodes."""
     final_error: Positive | None = 0.03

@@ -22,6 +22,7 @@ _ADDED_SETTINGS: Settings = {
     # In format 4
     "env.float64": False,
     "actors.elastic": False,
+    "learner.averaging_share": 0.0,
 }
 """A run from before these settings existed was trained as if it had these values."""
 
