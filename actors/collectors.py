@@ -59,8 +59,8 @@ class StepCollector:
             self._returns += step.reward
             self._lengths += 1
             if (ended := step.ended).any():
-                whole = ended & ~step.skipped
-                metrics.add_episodes(self._returns[whole], self._lengths[whole])
+                for row in np.flatnonzero(ended & ~step.skipped):
+                    metrics.add_episode(self._returns[row], self._lengths[row], step.info[row])
                 self._returns[ended], self._lengths[ended] = 0, 0
                 for name, fresh in policy.initial_state(int(ended.sum())).items():
                     self._state[name] = self._state[name].copy()  # the adder may hold it
@@ -85,7 +85,7 @@ class EpisodeCollector:
             adder.begin(episode.start)
             for step in episode.steps:
                 adder.add(*step)
-            metrics.add_episodes([episode.reward], [episode.length])
+            metrics.add_episode(episode.reward, episode.length, episode.info)
         return adder
 
     def close(self) -> None:
@@ -188,5 +188,5 @@ class AsyncCollector:
         stream.score, stream.length = stream.score + float(step.reward[0]), stream.length + 1
         if step.ended[0]:
             if not step.skipped[0]:
-                metrics.add_episodes([stream.score], [stream.length])
+                metrics.add_episode(stream.score, stream.length, step.info[0])
             stream.score, stream.length, stream.state = 0.0, 0, policy.initial_state(1)

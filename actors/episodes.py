@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..core import clock
+from ..core.episode_info import Info, metrics_in
 from ..core.protocols import Policy
 from ..core.types import Array, Arrays, EnvStep, concatenate, select
 from ..envs.pools import EnvPool
@@ -22,6 +23,8 @@ class Episode:
     reward: float = 0.0
     length: int = 0
     capped: bool = False
+    info: Info = field(default_factory=dict)
+    """The environment's own metrics, once the episode is over."""
     trace: int = 0
     """A hash of its actions, its rewards, and its first and last observations."""
     steps: list[tuple[Array, Arrays, EnvStep]] = field(default_factory=list)
@@ -125,6 +128,7 @@ class EpisodePlayer:
                 rows = slice(own, own + 1)
                 episode.steps.append((actions[rows], select(extras, rows), step.row(row)))
             if is_over:
+                episode.info = metrics_in(step.info[row])
                 self._finish(place)
             else:
                 going_on.append(row)

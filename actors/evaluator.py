@@ -28,7 +28,7 @@ class Evaluator:
         clip_maker: ClipMaker | None = None,
         metrics: Metrics | None = None,
     ) -> None:
-        self._epsilon, self._policy, self._clip_maker = config.epsilon, policy, clip_maker
+        self._config, self._policy, self._clip_maker = config, policy, clip_maker
         self._player = EpisodePlayer(pool, config.max_episode_steps, at_once=config.envs)
         self._work: Iterator[bool] = iter(())
         self._score: Score | None = None
@@ -77,9 +77,11 @@ class Evaluator:
             returns=[episode.reward for episode in episodes],
             lengths=[episode.length for episode in episodes],
             capped=sum(episode.capped for episode in episodes),
-            epsilon=self._epsilon,
+            epsilon=self._config.epsilon,
             traces=[episode.trace for episode in episodes],
             seconds=clock.now() - (began or 0.0),
+            infos=[episode.info for episode in episodes],
+            metric=self._config.metric,
         )
         if self._clip_maker and request.clip:
             try:

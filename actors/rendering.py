@@ -71,7 +71,7 @@ class ClipMaker:
 
     @cached_property
     def _rendering(self) -> EnvConfig | None:
-        return rendering_config(self._config.env)
+        return rendering_config(self._config.eval_env)
 
     def prepare(self) -> None:
         """Start the next clip's environment early, since it may need a new process."""

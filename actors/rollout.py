@@ -7,7 +7,7 @@ from ..core.config.settings import Config
 from ..core.metrics import Metrics
 from ..core.protocols import EnvBatch, ExperienceSink, Policy, WeightSource
 from ..core.seeds import Purpose, random_stream
-from ..core.types import Chunk, Snapshot, State, Trajectory
+from ..core.types import Chunk, EnvCall, Snapshot, State, Trajectory
 from ..envs.pools import make_pool
 from ..envs.processes import ProcessBatch
 from .adders import Adder
@@ -29,6 +29,7 @@ class Rollout:
         max_policy_lag: int | None = None,
         own_pace: bool = False,
         metrics: Metrics | None = None,
+        env_calls: list[EnvCall] | None = None,
     ) -> None:
         """With a `max_policy_lag`, it waits rather than play what the queue would find too old.
 
@@ -36,7 +37,11 @@ class Rollout:
         """
         own_pace = own_pace and max_policy_lag != 0  # a step may then outlast its weights
         self._policy, self._adder, self._sink, self._weights = policy, adder, sink, weights
-        self._collector = _collector_for(config, make_envs, own_pace)
+        self.env_calls = [] if env_calls is None else env_calls
+        """Every copy gets these calls in order, before it next plays. The list only grows."""
+        self._make_envs, self._batches = make_envs, list[EnvBatch]()
+        self._calls_made = self._calls_survived = 0
+        self._collector = _collector_for(config, self._new_batch, own_pace)
         self._rng = random_stream(config.seed, Purpose.TRAINING, index)
         self._max_lag = math.inf if max_policy_lag is None else max_policy_lag
         self._lag = 0  # the updates that will come before the next trajectory is learnt from
@@ -54,8 +59,10 @@ class Rollout:
                 if self._lag > self._max_lag:
                     return False
                 self._policy.set_progress(self._sink.progress, self.metrics)
+                self._make_new_calls()
                 played = self._collector.collect(self._policy, self._adder, self._rng, self.metrics)
                 self._unsent, self._lag = played.flush(snapshot.version), self._lag + 1
+                self._calls_survived = self._calls_made
         if not self._sink.add(self._unsent):
             return False
         self._unsent = None
@@ -67,13 +74,26 @@ class Rollout:
 
     def report(self) -> State:
         """Give the state to restore it from. Episodes in progress are not part of that."""
-        return {"rng": self._rng.bit_generator.state}
+        return {"rng": self._rng.bit_generator.state, "calls_survived": self._calls_survived}
 
     def restore(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
+        self._calls_survived = state.get("calls_survived", 0)
 
     def close(self) -> None:
         self._collector.close()
+
+    def _new_batch(self, count: int) -> EnvBatch:
+        self._batches.append(batch := self._make_envs(count))
+        for call in self.env_calls[: self._calls_made]:
+            batch.call(call)
+        return batch
+
+    def _make_new_calls(self) -> None:
+        for call in self.env_calls[self._calls_made :]:
+            for batch in self._batches:
+                batch.call(call)
+            self._calls_made += 1
 
     def _load(self, snapshot: Snapshot) -> None:
         updates = snapshot.version - self._snapshot.version if self._snapshot else 0

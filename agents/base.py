@@ -9,7 +9,7 @@ from torch import nn
 from ..actors.adders import Adder, TrajectoryAdder
 from ..core.config.defaults import Task
 from ..core.config.loading import declares
-from ..core.config.settings import Config, NetworkAgentConfig, Settings
+from ..core.config.settings import Config, NetworkAgentConfig, OffPolicyConfig, Settings
 from ..core.protocols import Policy
 from ..core.specs import EnvSpec
 from ..core.types import Arrays
@@ -42,6 +42,12 @@ class Algorithm(Generic[C]):
     def defaults(cls, task: Task) -> Settings:
         """Give the settings that go over the environment's own defaults."""
         return {}
+
+    @classmethod
+    def warm_start_defaults(cls, task: Task) -> Settings:
+        """Give what goes over those with `--init`, so that early updates do not undo the policy."""
+        updates = 1_000 if issubclass(cls.config_class, OffPolicyConfig) else 10
+        return {"learner.ramp_updates": updates, "exploration.start": 0.1}
 
     @classmethod
     def reads(cls, setting: str) -> bool:

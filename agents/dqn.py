@@ -29,7 +29,7 @@ from ..replay.prioritized import ReplaySpec
 from ..replay.store import StoreSpec
 from .base import NetworkAgent
 from .losses import bootstrap_value, chosen, masked, munchausen_bonus, weighted_huber
-from .policies import ExplorationConfig, ExploringPolicy, Model, epsilon_greedy
+from .policies import ExplorationConfig, ExploringPolicy, Model
 
 _ON_CARTPOLE: Settings = {
     "gamma": 0.997,
@@ -152,7 +152,7 @@ class PrioritizingPolicy(ExploringPolicy):
 
     def choose(self, preferences: Array, rng: np.random.Generator) -> tuple[Array, Arrays]:
         """Any Munchausen bonus is known by now, so it is taken off the action's value here."""
-        action, learner = epsilon_greedy(preferences, self.epsilon, rng), self._learner
+        action, learner = super().choose(preferences, rng)[0], self._learner
         value = preferences[np.arange(len(action)), action]
         if learner.munchausen:
             q, taken = torch.from_numpy(preferences), torch.from_numpy(action)
@@ -252,6 +252,9 @@ class DQNTrainer(Trainer):
         self._target.load(state["target"])
         self._target_weights, self._synced_at = self._target.weights(), state["synced_at"]
         self._optimizer.restore(state["optimizer"])
+
+    def start_from(self, policy: Arrays, state: State) -> None:
+        self.restore(state | {"online": policy, "target": policy, "synced_at": 0.0})
 
     def _descend(self, batch: DQNBatch) -> Update:
         loss, q, target = self.loss(self.online(batch.inputs), batch)

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from pydantic import Field
 
-from ..core.config.settings import Config, Fraction, Real, Section
+from ..core.config.settings import Config, Count, Fraction, Real, Section
 from ..core.metrics import Metrics
 from ..core.protocols import Policy
 from ..core.specs import MASK
@@ -31,6 +31,8 @@ class ExplorationConfig(Section):
     """How much less the last environment explores than the first: see `base`. 0 is alike."""
     decay_share: Fraction = 0.05
     """Share of the budget over which each epsilon moves from `start` to where it settles."""
+    max_repeats: Count = 1
+    """A random action is taken n times in a row with a chance of about 1 / n^2, up to this many."""
 
 
 def epsilon_ladder(config: ExplorationConfig, count: int) -> Array:
@@ -85,6 +87,8 @@ class ExploringPolicy(GreedyPolicy):
     ) -> None:
         super().__init__(model)
         self._exploration, self._envs = exploration, config.actors.envs_per_actor
+        self._rows: slice | list[int] = slice(None)
+        self._held, self._repeats = np.zeros((2, self._envs), np.int64)
         self.set_rank(actor, max(config.actor_count, actor + 1))
 
     def set_rank(self, rank: int, actors: int) -> None:
@@ -97,7 +101,21 @@ class ExploringPolicy(GreedyPolicy):
         metrics.add("actors/epsilon", self._epsilons.sum(), len(self._epsilons))
 
     def set_rows(self, places: list[int]) -> None:
-        self.epsilon = self._epsilons[places]
+        self.epsilon, self._rows = self._epsilons[places], places
+
+    def choose(self, preferences: Array, rng: np.random.Generator) -> tuple[Array, Arrays]:
+        """Repeating a random action reaches further than dithering does (Dabney et al. 2021)."""
+        if (most := self._exploration.max_repeats) == 1:
+            return super().choose(preferences, rng)
+        held, left, count = self._held[self._rows], self._repeats[self._rows], len(preferences)
+        goes_on = (left > 0) & (preferences[np.arange(count), held] != -np.inf)
+        held = np.where(goes_on, held, epsilon_greedy(preferences, 1.0, rng))
+        # Starting less often keeps the share of random actions at about epsilon.
+        mean_repeats, epsilon = np.log(most) + np.euler_gamma, self.epsilon
+        starts = rng.random(count) < epsilon / (epsilon + (1 - epsilon) * mean_repeats)
+        left = np.where(goes_on, left, starts * np.minimum(1 // (1 - rng.random(count)), most))
+        self._held[self._rows], self._repeats[self._rows] = held, left - 1
+        return np.where(left > 0, held, preferences.argmax(1)), {}
 
 
 class SoftmaxPolicy(GreedyPolicy):

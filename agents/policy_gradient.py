@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..core.config.settings import NetworkAgentConfig, Real, Section, Settings
 from ..core.specs import MASK
-from ..core.types import Snapshot, State
+from ..core.types import Arrays, Snapshot, State
 from ..learner.optimizer import Optimizer
 from ..learner.trainer import Batch, Trainer
 from ..models.network import Network
@@ -41,7 +41,8 @@ class PolicyGradientTrainer(Trainer):
         entropy, bonus = -(log_pi.exp() * log_pi).sum(1).mean(), self.config.policy.entropy_bonus
         loss = -(advantage * chosen(log_pi, batch.action)).mean() - bonus * entropy
         norm = self._optimizer.step(loss, rate)
-        if self.updates == 0:  # not sooner, since it changes the policy that played this batch
+        # It is not done sooner, since it changes the policy that played this batch.
+        if self.updates == 0 and not self.config.init:
             self.actor.encoder.calibrate(batch.observation)
         self.actor.track(batch.observation)
         self.updates += 1
@@ -52,6 +53,9 @@ class PolicyGradientTrainer(Trainer):
 
     def state(self) -> State:
         return {"actor": self.actor.weights(), "optimizer": self._optimizer.state()}
+
+    def start_from(self, policy: Arrays, state: State) -> None:
+        self.restore(state | {"actor": policy})
 
     def restore(self, state: State) -> None:
         self.actor.load(state["actor"])

@@ -25,7 +25,7 @@ from ..core.config.settings import (
 from ..core.protocols import Policy
 from ..core.seeds import Purpose, random_stream
 from ..core.specs import MASK, EnvSpec
-from ..core.types import Snapshot, State, map_arrays
+from ..core.types import Arrays, Snapshot, State, map_arrays
 from ..learner.optimizer import Optimizer, ParameterGroup
 from ..learner.trainer import Batch, Trainer, Update
 from ..models.encoders import Tensors
@@ -243,6 +243,9 @@ class PPOTrainer(Trainer):
     def state(self) -> State:
         weights = {"actor": self.actor.weights(), "critic": weights_of(self.critic)}
         return weights | {"optimizer": self._optimizer.state()}
+
+    def start_from(self, policy: Arrays, state: State) -> None:
+        self.restore(state | {"actor": policy})
 
     def restore(self, state: State) -> None:
         self.actor.load(state["actor"])

@@ -65,8 +65,6 @@ class TableConfig(Section):
 class QLearningConfig(Config):
     """Holds the settings of `q-learning`."""
 
-    fixed_on_resume = ("table.bins",)
-
     n_step: NStep = 3
     actors: ChunkedActorsConfig = ChunkedActorsConfig()
     exploration: ExplorationConfig = ExplorationConfig()
@@ -182,6 +180,9 @@ class TableTrainer(Trainer):
 
     def state(self) -> State:
         return {"table": self._table.copy()}
+
+    def start_from(self, policy: Arrays, state: State) -> None:
+        self.restore(policy)
 
     def restore(self, state: State) -> None:
         self._table = state["table"].copy()

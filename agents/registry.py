@@ -81,6 +81,10 @@ def configure(algorithm: type[Algorithm[Any]], task: Task) -> Config:
         return {key: value for key, value in settings.items() if declares(config_class, key)}
 
     usual = declared(task.environment_defaults()) | algorithm.defaults(task)
+    if task.chosen.get("eval.metric"):  # the environment's threshold is for its returns
+        usual["eval.solved_score"] = None
+    if task.chosen.get("init"):
+        usual |= declared(algorithm.warm_start_defaults(task))
     named = {"env.id": task.env_id, "algo": algo_name(task.chosen.get("algo"))}
     settings = usual | declared(task.for_simulator) | task.chosen | named
     return build_config(config_class, _declared(config_class, settings))
@@ -95,7 +99,8 @@ def _declared(config_class: type[Config], settings: Settings) -> Settings:
     """Refuse the settings that an algorithm does not read, and drop any empty section."""
     own = declared_settings(config_class)
     known = {key for agent in AGENTS.values() for key in declared_settings(agent.config_class)}
-    sections = {key.rpartition(".")[0] for key in (*known, *own)} | {"env.kwargs"}
+    sections = {key.rpartition(".")[0] for key in (*known, *own)}
+    sections |= {"env.kwargs", "eval.env.kwargs"}
     settings = {k: value for k, value in settings.items() if value is not None or k not in sections}
     unread = [key for key in settings if not declares(config_class, key)]
     for key in unread:

@@ -250,6 +250,10 @@ class SACTrainer(Trainer):
         self.log_temperature.data.fill_(state["log_temperature"])
         self._fetches, self._averaged_at = state["fetches"], state["averaged_at"]
 
+    def start_from(self, policy: Arrays, state: State) -> None:
+        weights = state["weights"] | {"actor": policy}
+        self.restore(state | {"weights": weights, "fetches": 0, "averaged_at": 0})
+
     @property
     def _modules(self) -> dict[str, nn.Module]:
         targets = {"target": self._target, "target_encoder": self._target_encoder}

@@ -22,7 +22,7 @@ from .statistics import (
     mean,
 )
 
-_SCORING = ("eval.epsilon", "eval.max_episode_steps")
+_SCORING = ("eval.epsilon", "eval.max_episode_steps", "eval.metric")
 _IGNORED_SETTINGS = (
     "seed",
     "env.processes",
@@ -31,6 +31,9 @@ _IGNORED_SETTINGS = (
     "eval.final_episodes",
     "eval.final_error",
     "replay.keep_if_changed",
+    "tracking.mlflow",
+    "tracking.wandb",
+    "tracking.project",
 )
 
 
@@ -42,19 +45,24 @@ class Measure:
     method: str
     values: dict[str, Array]
     """Holds, for each group, one value for each seed."""
+    sign: int | None = 1
+    """It is 1 if higher is better, -1 if lower is, and None if that is not known."""
 
     @cached_property
     def estimates(self) -> dict[str, tuple[Estimate, Estimate]]:
         """Give each group's mean and interquartile mean, with the best group first."""
-        ranked = sorted(self.values.items(), key=lambda item: -item[1].mean())
+        ranked = sorted(self.values.items(), key=lambda item: -(self.sign or 1) * item[1].mean())
         return {name: (bootstrap(x, mean), bootstrap(x, interquartile_mean)) for name, x in ranked}
 
     @cached_property
     def pairs(self) -> list[Difference]:
-        return differences(self.values)
+        sign = self.sign
+        return differences({name: sign * x for name, x in self.values.items()}) if sign else []
 
     @property
     def verdict(self) -> str:
+        if not self.sign:
+            return ""
         if not self.pairs:
             return "There is one configuration, and so nothing to compare it with."
         beaten = defaultdict(list)
@@ -98,6 +106,30 @@ class Comparison:
             ),
         ]
 
+    @cached_property
+    def metrics(self) -> dict[str, Measure]:
+        """Give the environment's own metrics that every run's final score has."""
+        method = "The mean over the episodes of the final score, from the environment's `info`."
+        goals = {(r.settings["eval.metric"], r.settings["eval.goal"]) for r in self.records}
+        signs = {name: -1 if goal == "lowest" else 1 for name, goal in goals if len(goals) == 1}
+        return {
+            name: Measure(
+                f"Metric {name}",
+                method,
+                {
+                    key: np.array([r.metrics[name] for r in runs])
+                    for key, runs in self.groups.items()
+                },
+                signs.get(name),
+            )
+            for name in self.records[0].metrics
+            if all(name in record.metrics for record in self.records)
+        }
+
+    @property
+    def all_measures(self) -> list[Measure]:
+        return [*self.measures, *self.metrics.values()]
+
     @property
     def environments(self) -> str:
         return ", ".join(dict.fromkeys(record.settings["env.id"] for record in self.records))
@@ -107,7 +139,7 @@ class Comparison:
         varied = _varying([_identity(record) for record in self.records])
         summaries = [record.summary for record in self.records]
         scores = [summary["score"] for summary in summaries]
-        envs_differ = any(key.startswith("env.") for key in varied)
+        envs_differ = any(key.startswith(("env.", "eval.env.")) for key in varied)
         budgets_differ = "steps" in varied or "minutes" in varied
         untrained = any(not summary["updates"] for summary in summaries)
         identical = any(score.get("all_the_same") for score in scores)

@@ -67,7 +67,7 @@ def export(run: RunFolder, name: PolicyName, to: Path) -> None:
     config = restore_config(run.settings())
     if isinstance(config, NetworkAgentConfig):
         config = config.changed("network", precision="fp32")
-    policy = TrainedPolicy(run, name, config)
+    policy = TrainedPolicy(config, run.load_policy(name))
     samples = _play(policy)
     model = ExportedPolicy(policy)
     example = _batch(policy, samples[:2])

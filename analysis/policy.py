@@ -1,47 +1,53 @@
 """Loads a run's policy in this process, to act with or to score."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..actors.evaluator import Evaluator
 from ..agents.registry import make_agent, restore_config
 from ..core.config.defaults import is_atari
-from ..core.config.settings import Config
+from ..core.config.settings import Config, HeldOutConfig, Settings
 from ..core.errors import NotFiniteError, RefusedError
+from ..core.protocols import Policy
 from ..core.scores import EvaluationRequest, Score
 from ..core.seeds import Purpose, seed_globals
+from ..core.specs import EnvSpec
 from ..core.storage.run_folder import PolicyName, RunFolder
-from ..core.types import Array
+from ..core.types import Array, Arrays, Snapshot
 from ..envs.atari import AtariSpaces
 from ..envs.construction import MaskFromMethod, env_code
 from ..envs.factory import make_envs
+from ..envs.leaves import unbatched
 from ..envs.pools import make_pool
 from ..envs.probe import closed_batch, probe
 from ..envs.processes import CopyRecovery
 from ..envs.spaces import SpaceAdapter, given_mask
+from ..envs.vector_view import RowInfo
 from ..models.network import CPU
+
+_FOR_ONE_COMMAND = ("eval.epsilon", "eval.max_episode_steps")
 
 
 class TrainedPolicy:
     """Acts on an environment's own observations, with its own actions. `rollick.load` gives one."""
 
     spaces: SpaceAdapter
+    policy: Policy
+    """This is the form of the policy that the evaluator and the renderer take."""
 
-    def __init__(self, run: RunFolder, name: PolicyName, config: Config | None = None) -> None:
-        self.config = config = config or restore_config(run.settings())
-        self.spec = spec = probe(config.env)
-        self.agent, self.snapshot = make_agent(config, spec), run.load_policy(name)
-        self.policy = self.agent.evaluation_policy(CPU)
-        """This is the form of the policy that the evaluator and the renderer take."""
-        try:
-            self.policy.load(self.snapshot)
-        except RuntimeError as error:
-            raise RefusedError(f"{config.env.id} or the network has changed: {error}") from error
+    def __init__(self, config: Config, snapshot: Snapshot | None = None) -> None:
+        """Without a `snapshot`, it is only fit for `with_weights`."""
+        self.config, self.spec = config, (spec := probe(config.env))
+        self.agent = make_agent(config, spec)
+        if snapshot:
+            self._load(snapshot)
         if is_atari(config.env.id):
             self.spaces, self._mask_is_a_method = AtariSpaces(config.env, spec.action_count), False
         else:
@@ -49,10 +55,26 @@ class TrainedPolicy:
             self.spaces = batch.spaces
             self._mask_is_a_method = isinstance(batch.envs[0], MaskFromMethod)
 
+    def with_weights(self, snapshot: Snapshot) -> Self:
+        (twin := copy.copy(self))._load(snapshot)
+        return twin
+
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Give the best allowed action. `info` is needed only where it holds the action mask."""
         best = self.spec.best_actions(self.preferences(observation, info)[None])
         return self.spaces.actions.decode(best)[0]
+
+    def act_batch(self, observations: Any, info: Any = None) -> Any:
+        """Act on a list of observations, or on a `VectorEnv`'s batch, and give a batch of actions.
+
+        `info` is that environment's, or a list with one for each observation.
+        """
+        rows = unbatched(self.spaces.space, observations)
+        if not isinstance(info, list):
+            info = [info and RowInfo(info, row) for row in range(len(rows))]
+        best = self.spec.best_actions(self.policy.preferences(self._read(rows, info)))
+        actions, space = self.spaces.actions.decode(best), self.spaces.actions.space
+        return concatenate(space, actions, create_empty_array(space, len(actions)))
 
     def q_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
         """Give each action's value in the environment's units of reward, or -inf if forbidden."""
@@ -62,6 +84,29 @@ class TrainedPolicy:
 
     def preferences(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
         """Give Q-values, or a policy's logits and then its continuous values from -1 to 1."""
+        return np.asarray(self.policy.preferences(self._read([observation], [info]))[0])
+
+    def _load(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.policy = snapshot, self.agent.evaluation_policy(CPU)
+        try:
+            self.policy.load(snapshot)
+        except RuntimeError as error:
+            changed = f"{self.config.env.id} or the network has changed"
+            raise RefusedError(f"{changed}: {error}") from error
+
+    def _read(self, observations: list[Any], infos: list[Any]) -> Arrays:
+        if not observations or len(infos) != len(observations):
+            raise RefusedError(f"there are {len(observations)} observations and {len(infos)} infos")
+        rows = []
+        for observation, info in zip(observations, infos, strict=True):
+            self._check_mask(observation, info)
+            rows.append(self.spaces.row(observation, info or {}))
+        try:
+            return self.spaces.batch(rows)
+        except NotFiniteError as error:
+            raise RefusedError(f"the policy was given {error}") from None
+
+    def _check_mask(self, observation: Any, info: Mapping[str, Any] | None) -> None:
         if self.spaces.mask_is_in_info and given_mask(observation, info or {}) is None:
             if self._mask_is_a_method:
                 raise RefusedError(
@@ -70,18 +115,31 @@ class TrainedPolicy:
                 )
             if info is None:
                 raise RefusedError("this policy obeys info['action_mask'], so pass `info` too")
-        try:
-            batch = self.spaces.batch([self.spaces.row(observation, info or {})])
-        except NotFiniteError as error:
-            raise RefusedError(f"the policy was given {error}") from None
-        return np.asarray(self.policy.preferences(batch)[0])
 
 
-def score_run(run: RunFolder, name: PolicyName, episodes: int, seed: int) -> Score:
+def scoring_config(run: RunFolder, overrides: Settings) -> Config:
+    """Give the run's config, with the environment that a command scores on as its own."""
+    overrides = {f"eval.{k}" if k.startswith("env.") else k: x for k, x in overrides.items()}
+    for key in overrides:
+        if not key.startswith(("eval.env.kwargs.", "eval.env.wrappers", *_FOR_ONE_COMMAND)):
+            raise RefusedError(
+                f"{key.replace('eval.env.', 'env.')} cannot be given here, but only env.kwargs.*, "
+                f"env.wrappers, {' and '.join(_FOR_ONE_COMMAND)}"
+            )
+    config = restore_config(run.settings() | overrides)
+    if overrides and (saved := run.checkpoints().newest_state()):
+        trained_on = EnvSpec.from_json(saved["spec"])
+        probe(config.eval_env).check_is(trained_on, "that environment", "the run was trained on")
+    return config.model_copy(update={"env": config.eval_env}).changed("eval", env=HeldOutConfig())
+
+
+def score_run(
+    run: RunFolder, name: PolicyName, episodes: int, seed: int, overrides: Settings | None = None
+) -> Score:
     """Score a policy on seeds that neither training nor the choice of the best policy used."""
     torch.set_num_threads(1)  # the batches are too small to gain from more threads
-    trained = TrainedPolicy(run, name)
-    config = trained.config
+    config = scoring_config(run, overrides or {})
+    trained = TrainedPolicy(config, run.load_policy(name))
     seed_globals(seed)  # an environment's constructor may use the global generators
     make = partial(make_envs, config.env, recovery=CopyRecovery(config.recovery))
     with closing(Evaluator(config.eval, make_pool(config.env, make), trained.policy)) as evaluator:
@@ -93,7 +151,7 @@ def score_run(run: RunFolder, name: PolicyName, episodes: int, seed: int) -> Sco
 
 def caveats(run: RunFolder, name: PolicyName) -> Iterator[str]:
     """Say what a reader of this policy's score should also know."""
-    if run.load_policy(name).version == 0:
+    if run.load_policy(name).version == 0 and not run.settings().get("init"):
         yield f"The {name} policy is untrained: it is from before the run's first update."
     trained_on = (run.summary() or {}).get("env_code")
     if trained_on and trained_on != env_code(restore_config(run.settings()).env):

@@ -43,6 +43,10 @@ class Record:
         return float(self.summary["score"]["mean_return"])
 
     @property
+    def metrics(self) -> dict[str, float]:
+        return dict(self.summary["score"].get("metrics", {}))
+
+    @property
     def solved(self) -> bool:
         return bool(self.summary["stop_reason"] == "solved")
 

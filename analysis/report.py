@@ -66,11 +66,11 @@ def write_report(comparison: Comparison, out: Path) -> Path:
 def as_text(comparison: Comparison) -> str:
     lines = []
     width = max(map(len, comparison.groups))
-    for measure in comparison.measures:
+    for measure in comparison.all_measures:
         lines.append(f"\n{measure.title}: mean [95% interval], and interquartile mean")
         for name, (mean, middle) in measure.estimates.items():
             lines.append(f"  {name:{width}}  {interval(mean):28}  {interval(middle)}")
-        lines.append(measure.verdict)
+        lines += filter(None, [measure.verdict])
     return "\n".join([*lines, "", *comparison.cautions])
 
 
@@ -92,12 +92,14 @@ def _runs(comparison: Comparison) -> Rows:
                 "final_episodes": run.summary["score"]["episodes"],
                 "score_while_learning": float(average),
                 **{key: run.summary[key] for key in ("stop_reason", "env_steps", "wall_seconds")},
+                # The prefix also keeps a spreadsheet from taking a name for a formula.
+                **{f"metrics.{key}": run.metrics[key] for key in comparison.metrics},
                 "folder": run.path.absolute(),
             }
 
 
 def _estimates(comparison: Comparison) -> Rows:
-    for measure in comparison.measures:
+    for measure in comparison.all_measures:
         for name, estimates in measure.estimates.items():
             for statistic, estimate in zip(("mean", "interquartile mean"), estimates, strict=True):
                 row = {"measure": measure.title, "configuration": name, "statistic": statistic}

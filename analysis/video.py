@@ -15,12 +15,12 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from ..actors.rendering import Frame, fitted, gif, render_episode
-from ..agents.registry import restore_config
+from ..core.config.settings import Settings
 from ..core.errors import RefusedError
 from ..core.storage.files import writing_output
 from ..core.storage.run_folder import PolicyName, RunFolder
 from ..envs.factory import make_rendered_env, rendering_config
-from .policy import TrainedPolicy
+from .policy import TrainedPolicy, scoring_config
 
 _PANEL_SIDE = 400
 _MIN_PANEL_WIDTH = 160  # the caption needs this much room
@@ -48,12 +48,19 @@ def spread_stages(run: RunFolder, count: int) -> list[PolicyName]:
 
 
 def write_video(
-    run: RunFolder, policies: list[PolicyName], to: Path, seed: int, seconds: float
+    run: RunFolder,
+    policies: list[PolicyName],
+    to: Path,
+    seed: int,
+    seconds: float,
+    overrides: Settings | None = None,
 ) -> Video:
     """Render a panel for each policy, on one seed. A panel that ends holds its last frame."""
     torch.set_num_threads(1)  # one image at a time is too little to gain from more threads
-    config = restore_config(run.settings())
-    players = {_title(name): TrainedPolicy(run, name, config).policy for name in policies}
+    trained = TrainedPolicy(config := scoring_config(run, overrides or {}))
+    players = {
+        _title(name): trained.with_weights(run.load_policy(name)).policy for name in policies
+    }
     if (rendering := rendering_config(config.env)) is None:
         raise RefusedError(f"{config.env.id} cannot render as rgb_array")
     with ExitStack() as held:

@@ -118,7 +118,7 @@ PEERS = {
 def train_for(
     training: Training, seconds: float, steps: float = np.inf
 ) -> tuple[int, float, Callable]:
-    """Train until either limit. Give the steps, their rate, and the policy, which needs `training` open."""
+    """Give the steps, their rate, and a policy that works while `training` is open."""
     next(training)
     began = time.monotonic()
     for taken, act in training:

@@ -2,9 +2,9 @@
 
 Usage: python benchmarks/small_tasks.py [--tasks NAME ...] [--seeds N ...] [--contenders NAME ...]
 
-A peer is confirmed by Rollick's rule: a few episodes reach the mark, and then 100 or more fresh ones
-do by three standard errors. It is evaluated on many copies at once, with no clip and no closing
-score. The contender `peer` is the quickest for each task on the tuning seed, 100.
+A peer is confirmed by Rollick's rule: a few episodes reach the mark, and then 100 or more fresh
+ones do by three standard errors. It is evaluated on many copies at once, with no clip and no
+closing score. The contender `peer` is the quickest for each task on the tuning seed, 100.
 """
 
 import argparse

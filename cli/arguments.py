@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,6 +50,11 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--last", action="store_true", help="the newest policy, not the best")
 
 
+def add_env_overrides(parser: argparse.ArgumentParser) -> None:
+    text = "env.kwargs.NAME or env.wrappers, for this command only"
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help=text)
+
+
 def check_target_file(to: Path, *suffixes: str) -> None:
     if to.suffix.lower() not in suffixes:
         raise RefusedError(f"--to {to} should end in {' or '.join(suffixes)}")
@@ -64,6 +70,8 @@ def output_path(text: str) -> Path:
 
 def as_overrides(arguments: argparse.Namespace, flags: SettingFlags) -> list[str]:
     given = {setting: getattr(arguments, flag) for flag, (setting, _, _) in flags.items()}
+    if given.get("init") is not None:  # a path is text, whatever YAML would make of it
+        given["init"] = json.dumps(given["init"], ensure_ascii=False)
     return [f"{setting}={value}" for setting, value in given.items() if value is not None]
 
 

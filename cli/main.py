@@ -9,7 +9,20 @@ from pathlib import Path
 
 from ..core.errors import DiskFullError, FolderLostError, RefusedError
 from ..core.version import VERSION
-from . import compare, config, evaluate, export, play, resume, runs, serve, stop, submit, train
+from . import (
+    compare,
+    config,
+    evaluate,
+    export,
+    play,
+    resume,
+    runs,
+    serve,
+    stop,
+    submit,
+    train,
+    tune,
+)
 
 _COMMANDS = {
     "train": train,
@@ -19,6 +32,7 @@ _COMMANDS = {
     "export": export,
     "config": config,
     "compare": compare,
+    "tune": tune,
     "submit": submit,
     "runs": runs,
     "stop": stop,

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from .arguments import SEED, check_target_file, output_path, whole_number
+from .arguments import SEED, add_env_overrides, check_target_file, output_path, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=output_path, help="a run folder")
+    add_env_overrides(parser)
     parser.add_argument("--to", metavar="FILE.gif|FILE.mp4", type=output_path, required=True)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--last", action="store_true", help="the newest policy, not the best")
@@ -22,17 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from ..core.config.loading import parse_overrides
     from ..core.storage.run_folder import PolicyName, RunFolder
 
     to: Path = arguments.to
     check_target_file(to, ".gif", ".mp4")
-    folder = RunFolder.open(arguments.run)
+    folder, overrides = RunFolder.open(arguments.run), parse_overrides(arguments.overrides)
     from ..analysis.video import spread_stages, write_video
 
     policies: list[PolicyName] = ["last" if arguments.last else "best"]
     if arguments.stages:
         policies = spread_stages(folder, arguments.stages)
-    video = write_video(folder, policies, to, arguments.seed, arguments.seconds)
+    video = write_video(folder, policies, to, arguments.seed, arguments.seconds, overrides)
     scores = "; ".join(f"{title}: {score:g}" for title, score in video.scores.items())
     ending = f", cut at --seconds {arguments.seconds}" if video.cut_short else ""
     print(f"Wrote {to}: {video.frames:,} frames{ending}. Score of {scores}")

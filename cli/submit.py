@@ -1,15 +1,16 @@
-"""Train on a Ray cluster, as a job, or resume a run there."""
+"""Train on a Ray cluster, as a job, or resume a run there. With --search, tune there."""
 
 import argparse
 from pathlib import Path
 
 from ..core.errors import RefusedError
-from . import train
+from . import train, tune
 from .arguments import add_job_server_flag, as_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_request_arguments(parser)
+    tune.add_search_arguments(parser)
     parser.add_argument("--local", action="store_true", help="run in the job's own process")
     add_job_server_flag(parser)
     parser.add_argument(
@@ -32,6 +33,15 @@ def run(arguments: argparse.Namespace) -> int:
 
     overrides = arguments.overrides + as_overrides(arguments, train.FLAGS)
     flags = ["--local"] * arguments.local
+    if arguments.search:
+        if arguments.local or arguments.resume:
+            raise RefusedError("a search takes no --local or --resume: submit it again to go on")
+        flags += [f"--search={word}" for word in arguments.search]
+    for flag in ("trials", "seeds"):
+        if count := getattr(arguments, flag):
+            if not arguments.search:
+                raise RefusedError(f"--{flag} needs --search")
+            flags.append(f"--{flag}={count}")
     if arguments.resume:
         for flag in ("out", "pip", "requirements", "exclude"):
             if getattr(arguments, flag):
@@ -54,6 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         from ..cluster.jobs import JobServer
         from ..cluster.service.job_specs import launch, new_job_id
 
-        server, job_id = JobServer(arguments.address), new_job_id("train")
-        launch(server, job_id, ["train", *submission.words, *flags], submission.runtime_env)
+        command = "tune" if arguments.search else "train"
+        server, job_id = JobServer(arguments.address), new_job_id(command)
+        launch(server, job_id, [command, *submission.words, *flags], submission.runtime_env)
     return submitting.follow(server, job_id, arguments.follow)

@@ -25,6 +25,7 @@ _ALGOS = (
 FLAGS = {
     "algo": ("algo", "A", _ALGOS),
     "seed": ("seed", "N", "seeds the whole run (default: 0)"),
+    "init": ("init", "RUN", "start from this run's best policy"),
     **BUDGET_FLAGS,
     **ACTORS_FLAG,
 }

@@ -43,7 +43,16 @@ from ..training.requests import Request, prepared
 BASELINES = {"rllib-dqn": "DQN", "rllib-ppo": "PPO", "rllib-sac": "SAC"}
 
 _RLLIB_NEEDS = ("tree", "ormsgpack")  # RLlib itself ships with Ray, and fails without these
-_UNREAD = ("actors.envs", "learner.learning_rate", "learner.ramp", "learner.final")
+_UNREAD = (
+    "actors.envs",
+    "learner.learning_rate",
+    "learner.ramp",
+    "learner.final",
+    "learner.averaging",
+    "init",
+    "callbacks",
+    "tracking.",
+)
 _REPLAY_STEPS_PER_ITERATION = 100
 
 
@@ -123,7 +132,7 @@ class GymView(gymnasium.Env[Array, Any]):
         self.steps += 1
         self._score, self._length = self._score + reward, self._length + 1
         if step.ended[0]:
-            self.metrics.add_episodes([self._score], [self._length])
+            self.metrics.add_episode(self._score, self._length, step.info[0])
             self._score, self._length = 0.0, 0
         if self._shaping.clip_rewards:
             reward = min(max(reward, -1.0), 1.0)
@@ -172,7 +181,7 @@ def run_baseline(request: Request, path: Path) -> None:
         rllib = stack.enter_context(_built(config))
         env: GymView = rllib.env_runner.env.unwrapped.envs[0].unwrapped
         policy = ModePolicy(RllibModel(spec, rllib.get_module()), spec, config.eval.epsilon)
-        evaluator = Evaluator(config.eval, make_pool(config.env), policy)
+        evaluator = Evaluator(config.eval, make_pool(config.eval_env), policy)
         stack.callback(evaluator.close)
 
         def snapshot() -> Snapshot:

@@ -1,7 +1,7 @@
 """Starts or resumes a run on the backend that was asked for."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -9,8 +9,9 @@ from pathlib import Path
 from ..core import clock
 from ..core.config.settings import Settings
 from ..core.specs import EnvSpec
+from ..training.callbacks import Callback
 from ..training.coordinator import Backend
-from ..training.driver import Driver, Outcome
+from ..training.driver import Driver, OpenBackend, Outcome
 from ..training.hardware import available_memory, usable_cores
 from ..training.inline import InlineBackend
 from ..training.planning import Hardware, local_plan, make_plan
@@ -26,8 +27,9 @@ def train(
     local: bool = False,
     address: str | None = None,
     started: float | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Outcome:
-    return _driver(local, address, started).train(request, out)
+    return _driver(local, address, started, callbacks).train(request, out)
 
 
 def resume(
@@ -36,8 +38,9 @@ def resume(
     local: bool = False,
     address: str | None = None,
     started: float | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Outcome:
-    return _driver(local, address, started).resume(path, overrides)
+    return _driver(local, address, started, callbacks).resume(path, overrides)
 
 
 @contextmanager
@@ -73,7 +76,10 @@ def ray_backend(
             yield backend
 
 
-def _driver(local: bool, address: str | None, started: float | None) -> Driver:
+def _driver(
+    local: bool, address: str | None, started: float | None, callbacks: Sequence[Callback]
+) -> Driver:
     flags = ["--local"] if local else ["--address", address] if address else []
     on_ray = partial(ray_backend, address or os.environ.get("RAY_ADDRESS"))
-    return Driver(local_backend if local else on_ray, flags, run_hooks(), started or clock.now())
+    backend: OpenBackend = local_backend if local else on_ray
+    return Driver(backend, flags, run_hooks(), started or clock.now(), callbacks)

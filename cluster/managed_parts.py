@@ -30,7 +30,7 @@ from .replay_actor import Broadcast, Caller, Heartbeat, ReplayActor, ReplayRepor
 
 _SLICE_SECONDS = 0.5
 _LEARNER_COPY_SECONDS = 10.0
-# Ray lowers its workers' priority. The learner and the evaluator keep theirs: the run waits for them.
+# Ray lowers its workers' priority. The learner and the evaluator keep theirs, as they set the pace.
 _FULL_PRIORITY = {"runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
 
@@ -187,8 +187,15 @@ class ManagedRollout(ManagedPart):
             name = self.caller.name.capitalize()
             self._context.recovery.say(f"{name} {where or 'waits for a worker'}.")
 
+    def _keep_busy(self, actor: ActorProxy[PartActor]) -> None:
+        if new := self._context.plan.env_calls[self._told_calls :]:
+            self._told_calls += len(new)
+            self._expect(actor.call.remote(lambda rollout: rollout.env_calls.extend(new)))
+        super()._keep_busy(actor)
+
     def _start(self) -> None:
         if self.placement:
+            self._told_calls = len(self._context.plan.env_calls)  # they travel with the plan
             # The same seeds might lead a replacement to the same fault.
             state = {"rng": fresh_rng_state()} if self.caller.generation else self._first_state
             plan, index, self._options = self._context.plan, self._index, self.placement.options

@@ -4,22 +4,30 @@ import hashlib
 import itertools
 import json
 import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..agents.base import Algorithm
-from ..agents.registry import AGENTS, algo_name, find_agent
+from ..agents.registry import AGENTS, algo_name, find_agent, restore_config
 from ..core.code_digest import code_digest
 from ..core.config.defaults import is_atari
 from ..core.config.loading import as_json, read_target, settings_of
 from ..core.config.references import CODE_SETTINGS
-from ..core.config.settings import Settings
+from ..core.config.settings import Config, Settings
 from ..core.errors import RefusedError
+from ..core.scores import format_score
 from ..core.storage.run_folder import RunFolder
 from ..core.user_code import load
+from ..training.callbacks import Callback
 from ..training.requests import Request, make_request, prepared
-from .baselines import BASELINES, Baseline
+from .baselines import BASELINES, Baseline, run_baseline
+from .hooks import run_hooks
+from .launch import resume, train
 
 MAX_RUNS = 10_000
 
@@ -49,6 +57,36 @@ class SweptRun:
         summary = RunFolder(self.path).summary()
         return summary is not None and summary.get("env_code") != self.env_code
 
+    @property
+    def saved_config(self) -> Config:
+        return restore_config(RunFolder(self.path).settings())
+
+    @property
+    def outcome(self) -> str:
+        summary = RunFolder(self.path).summary() or {}
+        score, metric = summary["score"], self.settings.get("eval.metric")
+        text = format_score(score["mean_return"])
+        if metric in score["metrics"]:
+            text += f", {metric} {format_score(score['metrics'][metric])}"
+        return f"{text} after {summary['env_steps']:,} steps"
+
+    def train(self, callbacks: Sequence[Callback] = ()) -> None:
+        """Train it in this process, from its last checkpoint if a sweep was cut short there."""
+        # Import before the clock starts, or a process's first run would be timed as slower.
+        if is_baseline := self.settings["algo"] in BASELINES:
+            import_module("ray.rllib.algorithms")
+        if (self.path / "run.json").exists():
+            with suppress(RefusedError):
+                if not self.is_stale:
+                    resume(self.path, {}, local=True, callbacks=callbacks)
+                    return
+            with RunFolder(self.path).locked():  # `compare` skips a hidden folder
+                self.path.rename(self.path.with_name(f".{self.path.name}-{time.time_ns()}"))
+        if is_baseline:
+            run_baseline(self.request, self.path)
+        else:
+            train(self.request, self.path, local=True, callbacks=callbacks)
+
 
 def find_algorithm(algo: str) -> type[Algorithm[Any]]:
     return Baseline if algo in BASELINES else find_agent(algo)
@@ -68,6 +106,8 @@ def plan_sweep(
     """
     name, preset_id, written = read_target(target)
     fixed = written | overrides
+    if source := fixed.get("init"):
+        fixed["init"] = str(run_hooks().resolve(Path(source).expanduser()).resolve())
     if not algos:
         request = make_request(name, preset_id, fixed) if fixed.get("algo") is None else None
         algos = [prepared(request, local=True)[0].config.algo if request else fixed["algo"]]

@@ -1,4 +1,4 @@
-"""Trains a sweep's runs through Ray Tune.
+"""Trains the runs of a sweep or a search through Ray Tune.
 
 A trial is a whole run in one process on one core. It starts no actors of its own, so trials cannot
 deadlock by each holding a part of what they need.
@@ -6,29 +6,42 @@ deadlock by each holding a part of what they need.
 
 import os
 import tempfile
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from importlib import import_module
+from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import ray
 from ray import tune
 
 from ..core.errors import RefusedError
-from ..core.scores import format_score
-from ..core.storage.run_folder import RunFolder
 from ..training.planning import Hardware, insists_on_gpu, make_plan
-from ..training.requests import prepared
+from ..training.requests import Request, prepared
 from ..training.signals import unblock_stop_signals
-from .baselines import BASELINES, run_baseline
-from .launch import resume, train
+from .baselines import BASELINES
 from .placement import inspect_cluster
 from .session import ray_session, temporary_environment
-from .sweeps import SweptRun
 
 _GPU_SHARE = 0.25
+
+
+class Trial(Protocol):
+    """Stands for one run. Runs in one folder need the same resources."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def request(self) -> Request: ...
+
+    @property
+    def is_finished(self) -> bool: ...
+
+    @property
+    def outcome(self) -> str:
+        """Say in a few words how it ended."""
+
+    def train(self) -> None: ...
 
 
 class RunTrial(tune.Trainable):
@@ -41,21 +54,7 @@ class RunTrial(tune.Trainable):
         unblock_stop_signals()
 
     def step(self) -> dict[str, Any]:
-        run: SweptRun = self.config["run"]
-        # Import before the clock starts, or a process's first trial would be timed as slower.
-        is_baseline = run.settings["algo"] in BASELINES
-        import_module("ray.rllib.algorithms" if is_baseline else "torch._dynamo")
-        if (run.path / "run.json").exists():  # an earlier sweep was cut short
-            with suppress(RefusedError):
-                if not run.is_stale:
-                    resume(run.path, {}, local=True)
-                    return {"trained": 1, "done": True}
-            with RunFolder(run.path).locked():  # `compare` skips a hidden folder
-                run.path.rename(run.path.with_name(f".{run.path.name}-{time.time_ns()}"))
-        if is_baseline:
-            run_baseline(run.request, run.path)
-        else:
-            train(run.request, run.path, local=True)
+        self.config["run"].train()
         return {"trained": 1, "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -63,7 +62,7 @@ class RunTrial(tune.Trainable):
 
 
 class _Announcer(tune.Callback):
-    def __init__(self, announce: Callable[[SweptRun], None]) -> None:
+    def __init__(self, announce: Callable[[Trial], None]) -> None:
         self._announce = announce
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -71,7 +70,7 @@ class _Announcer(tune.Callback):
 
 
 def run_trials(
-    runs: list[SweptRun], environment: dict[str, str], announce: Callable[[SweptRun], None]
+    runs: Sequence[Trial], environment: dict[str, str], announce: Callable[[Trial], None]
 ) -> list[Exception]:
     """Train the runs, and give the errors of those that failed. A failure stops no other run."""
     surveys: dict[str, Hardware] = {}
@@ -82,7 +81,7 @@ def run_trials(
     with tempfile.TemporaryDirectory() as storage, temporary_environment(quiet):
         results = tune.Tuner(
             trainable,
-            param_space={"run": tune.grid_search(runs), "environment": environment | quiet},
+            param_space={"run": tune.grid_search([*runs]), "environment": environment | quiet},
             tune_config=tune.TuneConfig(
                 reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
             ),
@@ -96,7 +95,7 @@ def run_trials(
     return list(results.errors)
 
 
-def _needs(run: SweptRun, surveys: dict[str, Hardware]) -> tune.PlacementGroupFactory:
+def _needs(run: Trial, surveys: dict[str, Hardware]) -> tune.PlacementGroupFactory:
     """Give a trial's resources, within one node's so that it can start. `surveys` is a cache."""
     request, spec = prepared(run.request)
     config = request.config
@@ -114,19 +113,17 @@ def _needs(run: SweptRun, surveys: dict[str, Hardware]) -> tune.PlacementGroupFa
 
 
 def finish_sweep(
-    waiting: list[SweptRun], address: str | None, on_start: Callable[[], None]
+    waiting: Sequence[Trial], address: str | None, on_start: Callable[[], None] = lambda: None
 ) -> None:
     """Train the runs. `on_start` is called once Ray is up, so a refusal leaves nothing behind."""
+    if not waiting:
+        return
     numbers = count(1)
 
-    def announce(run: SweptRun) -> None:
-        if run.is_finished and (summary := RunFolder(run.path).summary()):
-            print(
-                f"{next(numbers)}/{len(waiting)} {run.path.parent.name}/{run.path.name}: "
-                f"{format_score(summary['score']['mean_return'])} after "
-                f"{summary['env_steps']:,} steps",
-                flush=True,
-            )
+    def announce(run: Trial) -> None:
+        if run.is_finished:
+            name = f"{run.path.parent.name}/{run.path.name}"
+            print(f"{next(numbers)}/{len(waiting)} {name}: {run.outcome}", flush=True)
 
     with ray_session(address or os.environ.get("RAY_ADDRESS")) as environment:
         on_start()

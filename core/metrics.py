@@ -2,9 +2,17 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .episode_info import MAX_METRICS, metrics_in
+
+GLANCE_PREFIX = "At a glance/"
+"""TensorBoard opens the first group of charts, and capitals sort first."""
+OWN_PREFIX = "metrics/"
+"""The tags of the environment's own metrics start with this."""
 
 
 class EvaluationProgress(NamedTuple):
@@ -25,6 +33,8 @@ class Metrics:
         self.sums: defaultdict[str, float] = defaultdict(float)
         self.counts: defaultdict[str, int] = defaultdict(int)
         self.busy_seconds: defaultdict[str, float] = defaultdict(float)
+        self.flags: set[str] = set()
+        """Names the metrics that count as 0 in an episode that lacks them."""
         self.replaced_copies: list[Exception] = []
         """Holds the fault of each environment's process that an actor has replaced."""
         self.evaluation: EvaluationProgress | None = None
@@ -34,10 +44,13 @@ class Metrics:
             self.sums[name] += float(total)
             self.counts[name] += count
 
-    def add_episodes(self, returns: Iterable[float], lengths: Iterable[int]) -> None:
-        for score, length in zip(returns, lengths, strict=True):
-            self.add("score/train", score)
-            self.add("episode_length/train", length)
+    def add_episode(self, score: float, length: int, info: Any = None) -> None:
+        self.add("score/train", score)
+        self.add("episode_length/train", length)
+        for name, value in islice(metrics_in(info).items(), MAX_METRICS):
+            self.add(tag := f"{OWN_PREFIX}train/{name}", value)
+            if isinstance(value, bool):
+                self.flags.add(tag)
 
     def add_replaced_copy(self, fault: Exception) -> None:
         self.replaced_copies.append(fault)
@@ -54,6 +67,7 @@ class Metrics:
             self.add(name, total, other.counts[name])
         for part, seconds in other.busy_seconds.items():
             self.busy_seconds[part] += seconds
+        self.flags |= other.flags
         self.replaced_copies += other.replaced_copies
         self.evaluation = other.evaluation or self.evaluation
 
@@ -64,4 +78,5 @@ class Metrics:
         return drained
 
     def means(self) -> dict[str, float]:
-        return {name: total / self.counts[name] for name, total in self.sums.items()}
+        counts = self.counts | dict.fromkeys(self.flags, self.counts["score/train"])
+        return {name: total / counts[name] for name, total in self.sums.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from .metrics import Metrics
 from .specs import EnvSpec
-from .types import Array, Arrays, EnvStep, Sample, Snapshot
+from .types import Array, Arrays, EnvCall, EnvStep, Sample, Snapshot
 
 
 class EnvBatch(Protocol):
@@ -18,6 +18,9 @@ class EnvBatch(Protocol):
     def reset(self, seeds: Array) -> Arrays: ...
 
     def step(self, actions: Array) -> EnvStep: ...
+
+    def call(self, call: EnvCall) -> None:
+        """Have every copy run a method before its next step, and any replacement too."""
 
     def close(self) -> None: ...
 

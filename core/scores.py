@@ -3,8 +3,10 @@
 import math
 import statistics
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from .episode_info import Info, means_of, values_of
 from .seeds import Purpose
 from .types import Snapshot
 
@@ -42,6 +44,19 @@ class Score:
     """Holds a hash of what happened in each episode."""
     seconds: float = field(default=0.0, compare=False)
     """The episodes took this long to play."""
+    infos: list[Info] = field(default_factory=list, compare=False)
+    """Holds each episode's own metrics."""
+    metric: str | None = None
+    """Names the metric that the run is judged by, if it is not judged by its returns."""
+
+    @cached_property
+    def metrics(self) -> Info:
+        return means_of(self.infos, first=[self.metric or ""])
+
+    def judged(self, sign: int = 1) -> "Score":
+        """Give this score with `sign` times the judged values as its returns, or -inf if none."""
+        values = values_of(self.metric, self.infos) if self.metric else self.returns
+        return replace(self, returns=[sign * value for value in values] or [-math.inf])
 
     @property
     def mean(self) -> float:
@@ -64,6 +79,7 @@ class Score:
             lengths=self.lengths + more.lengths,
             capped=self.capped + more.capped,
             traces=self.traces + more.traces,
+            infos=self.infos + more.infos,
             seconds=self.seconds + more.seconds,
         )
 
@@ -75,9 +91,19 @@ class Score:
             "all_the_same": self.all_the_same,
             "epsilon": self.epsilon,
             "capped_episodes": self.capped,
+            "metrics": self.metrics,
             "returns": self.returns,
             "lengths": self.lengths,
         }
+
+    def describe_metrics(self) -> str:
+        """Give each metric's mean, and say if it is of only some of the episodes."""
+        described = []
+        for name, mean in self.metrics.items():
+            count = len(values_of(name, self.infos))
+            some = f" (in {count:,} of the episodes)" * (count < len(self.returns))
+            described.append(f"{name} {format_score(mean)}{some}")
+        return ", ".join(described)
 
     def __str__(self) -> str:
         count, error = len(self.returns), self.standard_error

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import TypeAdapter
 
+from .errors import RefusedError
 from .types import NUMPY, Array, Arrays, Library
 
 MAX_COMBINATIONS = 4_096
@@ -29,6 +30,10 @@ class Field:
     """If set, the field holds indices, each below its number here."""
     image: bool = False
     """If true, the field is a single image: [batch, channels, height, width]."""
+
+    def __str__(self) -> str:
+        kinds = f" with {list(self.categories)} choices" if self.categories else ""
+        return f"{self.dtype} of shape {self.shape}{kinds}"
 
     @property
     def is_image(self) -> bool:
@@ -117,6 +122,17 @@ class EnvSpec:
         preferences = np.zeros((len(next(iter(observation.values()))), self.action_width))
         preferences[:, : sum(self.choices)] = observation.get(MASK, 0)
         return np.asarray(self.best_actions(preferences))
+
+    def check_is(self, expected: "EnvSpec", name: str, origin: str) -> None:
+        """Refuse the environment called `name`, and say where it differs from what `origin` has."""
+        ours, theirs = (spec.fields | {"the action": spec.action} for spec in (self, expected))
+        for part in ours | theirs:
+            if ours.get(part) != theirs.get(part):
+                title = "the action mask" if part == MASK else part
+                raise RefusedError(
+                    f"{name} has other observations or actions than {origin}: {title} is "
+                    f"{ours.get(part, 'missing')}, and not {theirs.get(part, 'missing')}"
+                )
 
     def as_json(self) -> Any:
         return json.loads(json.dumps(asdict(self)))

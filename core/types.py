@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,10 @@ def map_arrays(function: Callable[..., Any], *trees: T) -> T:
     return cast(T, function(*trees))
 
 
+def objects(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
 def select(arrays: Arrays, rows: Array | slice | tuple[Array, ...]) -> Arrays:
     return {name: array[rows] for name, array in arrays.items()}
 
@@ -70,12 +74,14 @@ class EnvStep:
     life_lost: Array
     skipped: Array
     """Marks the rows that took no step, and only began an episode. They count as truncated."""
+    info: Array
+    """Holds an object for each row, in which `metrics_in` finds the episode's metrics so far."""
 
     @classmethod
     def beginning(cls, before: Arrays, observation: Arrays) -> Self:
         """Give a skipped step for one environment, which last showed `before`."""
         no, yes = np.zeros(1, bool), np.ones(1, bool)
-        return cls(before, observation, np.zeros(1), no, yes, no, yes)
+        return cls(before, observation, np.zeros(1), no, yes, no, yes, objects([None]))
 
     @property
     def ended(self) -> Array:
@@ -174,6 +180,14 @@ class Snapshot:
     def for_evaluation(self) -> "Snapshot":
         """Give the weights that are scored and saved as a policy."""
         return Snapshot(self.version, self.averaged or self.online, {})
+
+
+class EnvCall(NamedTuple):
+    """Asks each training environment to run one of its methods."""
+
+    method: str
+    args: list[Any]
+    kwargs: dict[str, Any]
 
 
 @dataclass(frozen=True)

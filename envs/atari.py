@@ -12,7 +12,7 @@ from ..core.config.defaults import FULL_SIZE, is_atari
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
 from ..core.specs import EnvSpec, Field, discrete
-from ..core.types import NUMPY, Array, Arrays, EnvStep, Library
+from ..core.types import NUMPY, Array, Arrays, EnvCall, EnvStep, Library
 from ..core.watchdog import Watchdog
 from .spaces import SpaceAdapter
 
@@ -126,7 +126,11 @@ class AtariBatch:
             truncated=truncated,
             life_lost=life_lost,
             skipped=np.zeros_like(ended),
+            info=np.empty(len(ended), object),
         )
+
+    def call(self, call: EnvCall) -> None:
+        raise RefusedError(f"a callback called {call.method!r}, and Atari games have no methods")
 
     def close(self) -> None:
         self._games.close()

@@ -18,7 +18,9 @@ from gymnasium.vector import VectorEnv
 from ..core.code_digest import code_digest, is_users
 from ..core.config.loading import suggest
 from ..core.config.settings import EnvConfig
+from ..core.episode_info import EpisodeTotals
 from ..core.errors import RefusedError
+from ..core.types import EnvCall
 from ..core.user_code import file_of, find, load, takes_no_arguments
 from ..core.watchdog import Watchdog
 from .spaces import MASK_KEY
@@ -51,6 +53,22 @@ class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
+class WithTotals(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Puts sums and means over the episode into `info`."""
+
+    def __init__(self, env: Env, totals: EpisodeTotals) -> None:
+        super().__init__(env)
+        self._totals = totals
+
+    def reset(self, **arguments: Any) -> Any:
+        self._totals.reset()
+        return self.env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        *results, info = self.env.step(action)
+        return *results, {**(info or {}), **self._totals.add(info)}
+
+
 def make_env(config: EnvConfig, vector_size: int = 1) -> Env:
     """A target that makes a `VectorEnv` is asked for `vector_size` copies, and gives a view."""
     with Watchdog("making an environment"), ExitStack() as if_it_fails:
@@ -59,11 +77,32 @@ def make_env(config: EnvConfig, vector_size: int = 1) -> Env:
         is_vector = isinstance(env, VectorEnv)
         for name, arguments in config.named_wrappers:
             env = _wrapper(name, is_vector)(env, **copy.deepcopy(arguments))
-        made: Env = VectorView(env) if is_vector else env
+        totals = None
+        if config.summed_metrics or config.averaged_metrics:
+            totals = EpisodeTotals(config.summed_metrics, config.averaged_metrics)
+        made: Env = env
+        if is_vector:
+            made = VectorView(env, totals)
+        elif totals:
+            made = WithTotals(env, totals)
         if config.action_masks is not False and (method := _mask_method(made)):
             made = MaskFromMethod(made, method)
         if_it_fails.pop_all()
         return made
+
+
+def call_method(env: Env, call: EnvCall) -> None:
+    """Call the outermost method of that name, on an environment or on each copy in a vector."""
+    if isinstance(view := env.unwrapped, VectorView):
+        method = view.method(call.method)
+    else:
+        method = env.has_wrapper_attr(call.method) and env.get_wrapper_attr(call.method)
+    if not callable(method):
+        raise RefusedError(
+            f"a callback called {call.method!r}, which the environment does not have"
+        )
+    with Watchdog(f"an environment's {call.method}"):
+        method(*copy.deepcopy(call.args), **copy.deepcopy(call.kwargs))
 
 
 @contextmanager

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, TextIO
 import numpy as np
 
 from ..core.config.settings import EnvConfig
+from ..core.episode_info import metrics_in
 from ..core.errors import NotFiniteError, SpaceError
 from ..core.seeds import seed_globals
-from ..core.types import Array, Arrays, EnvStep
+from ..core.types import Array, Arrays, EnvCall, EnvStep, objects
 from ..core.watchdog import Watchdog
-from .construction import Env, make_env, numbered
+from .construction import Env, call_method, make_env, numbered
 from .leaves import RoundingCheck
 from .spaces import SpaceAdapter, given_mask
 
@@ -23,8 +24,8 @@ SEVERAL_COPIES = (
     "`env_index`, and each copy gets a different number."
 )
 
-RowStep = tuple[list[Array], list[Array], float, bool, bool]
-"""Holds what one copy reached, what it shows next, its reward, and its two kinds of ending."""
+RowStep = tuple[list[Array], list[Array], float, bool, bool, Any]
+"""Holds what one copy reached, what it shows next, its reward, its two endings and its `info`."""
 
 
 class _LimitedStream:
@@ -104,12 +105,18 @@ class GymBatch:
             results = [self._step(env, action) for env, action in pairs]
         return self._batched(results)
 
+    def call(self, call: EnvCall) -> None:
+        with OutputLimit():
+            for env in self.envs:
+                call_method(env, call)
+
     def close(self) -> None:
         with OutputLimit():
             self._closing.close()
 
     def _batched(self, results: list[RowStep]) -> EnvStep:
-        reached_rows, upcoming_rows, rewards, terminations, truncations = zip(*results, strict=True)
+        reached_rows, upcoming_rows, *columns = zip(*results, strict=True)
+        rewards, terminations, truncations, infos = columns
         reached, any_ended = self._observations(reached_rows), any(terminations + truncations)
         if self._rounding:
             self._check_rounding(reached_rows)
@@ -121,6 +128,7 @@ class GymBatch:
             truncated=np.array(truncations),
             life_lost=(never := np.zeros(len(results), bool)),
             skipped=never,
+            info=objects(infos),
         )
 
     def _step(self, env: Env, action: Any) -> RowStep:
@@ -129,10 +137,12 @@ class GymBatch:
         if len(result) != 5:
             raise TypeError("step should return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = result
-        reached = self._row(observation, info)
-        upcoming = self._reset(env) if terminated or truncated else reached
+        reached = upcoming = self._row(observation, info)
+        if terminated or truncated:
+            info = metrics_in(info)  # the reset may write over it
+            upcoming = self._reset(env)
         scalar = reward.item() if isinstance(reward, np.ndarray) else reward
-        return reached, upcoming, float(scalar), bool(terminated), bool(truncated)
+        return reached, upcoming, float(scalar), bool(terminated), bool(truncated), info
 
     def _reset(self, env: Env, seed: int | None = None) -> list[Array]:
         with Watchdog("an environment's reset"):

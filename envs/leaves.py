@@ -183,3 +183,14 @@ def assemble(space: Space[Any], parts: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(assemble(part, parts) for part in space)
     return next(parts)
+
+
+def unbatched(space: Space[Any], batch: Any) -> list[Any]:
+    """Give the values in a `VectorEnv`'s batch. A list is taken to hold them already."""
+    if isinstance(batch, list):
+        return batch
+    try:
+        rows = zip(*(leaf.pick(batch) for leaf in leaves(space)), strict=True)
+        return [assemble(space, iter(parts)) for parts in rows]
+    except (LookupError, TypeError, ValueError) as error:
+        raise SpaceError(f"{reprlib.repr(batch)} is no batch of {space}: {error!r}") from error

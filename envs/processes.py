@@ -25,10 +25,11 @@ import psutil
 
 from ..core import clock
 from ..core.config.settings import EnvConfig, RecoveryConfig
+from ..core.episode_info import metrics_in
 from ..core.errors import DiedError, StalledError
 from ..core.seeds import seed_globals
 from ..core.specs import EnvSpec
-from ..core.types import Array, Arrays, EnvStep, concatenate
+from ..core.types import Array, Arrays, EnvCall, EnvStep, concatenate, objects
 from ..core.user_code import pack_user_code, unpack_user_code
 from ..core.watchdog import Watchdog
 from .gym_batch import SEVERAL_COPIES, GymBatch
@@ -64,6 +65,10 @@ class EnvProcess:
         if not self.unanswered:
             self.busy_since = clock.now()
         self.unanswered.append(method)
+        self.tell(method, *arguments)
+
+    def tell(self, method: str, *arguments: Any) -> None:
+        """Send without counting on an answer."""
         with suppress(OSError):  # `receive` says why the process has gone
             self.pipe.send_bytes(pickle.dumps((method, arguments)))
 
@@ -90,6 +95,7 @@ class ProcessBatch:
 
     def __init__(self, config: EnvConfig, count: int, recovery: CopyRecovery | None = None) -> None:
         self._setup, self.copies = (pack_user_code(), config), list[EnvProcess]()
+        self._calls: list[EnvCall] = []
         self._recovery, self._checked_at = recovery or CopyRecovery(), 0.0
         self._poller, self._places = select.poll(), dict[int, int]()  # by the pipes' descriptors
         self._control, theirs = socket.socketpair()
@@ -123,6 +129,11 @@ class ProcessBatch:
 
     def step(self, actions: Array, places: Sequence[int] | None = None) -> EnvStep:
         return self._call_each("step", actions, places)
+
+    def call(self, call: EnvCall) -> None:
+        self._calls.append(call)
+        for copy in self.copies:
+            copy.tell("call", [call])
 
     def send(self, method: str, rows: Array, places: Sequence[int]) -> None:
         """Have some copies `reset` with these seeds, or `step` with these actions."""
@@ -175,6 +186,8 @@ class ProcessBatch:
         self._places[ours.fileno()] = place
         # The run has seeded `random`, and a constructor may draw from the global generators.
         (copy := EnvProcess(ours, pid)).send("constructor", *self._setup, random.getrandbits(32))
+        if self._calls:
+            copy.tell("call", self._calls)
         return copy
 
     def _replace_the_hung(self) -> None:
@@ -206,11 +219,12 @@ def _packed(step: EnvStep) -> tuple[Any, ...]:
     """Give one copy's step as bytes and numbers, which pickle several times faster than arrays."""
     shown = (step.reached, step.observation) if step.ended[0] else (step.reached,)
     fields = [[array.tobytes() for array in each.values()] for each in shown]
-    return fields, step.reward.item(), step.terminated.item(), step.truncated.item()
+    endings = step.terminated.item(), step.truncated.item()
+    return fields, step.reward.item(), *endings, metrics_in(step.info[0])
 
 
 def _unpacked(packed: tuple[Any, ...], spec: EnvSpec) -> EnvStep:
-    fields, reward, terminated, truncated = packed
+    fields, reward, terminated, truncated, info = packed
     shown = [
         {
             name: np.frombuffer(data, field.dtype).reshape(1, *field.shape)
@@ -218,8 +232,9 @@ def _unpacked(packed: tuple[Any, ...], spec: EnvSpec) -> EnvStep:
         }
         for each in fields
     ]
-    flags = np.array([[terminated], [truncated], [False], [False]])
-    return EnvStep(shown[0], shown[-1], np.array([reward]), *flags)
+    ends, cut, never = np.array([[terminated], [truncated], [False]])
+    rewards = np.array([reward])
+    return EnvStep(shown[0], shown[-1], rewards, ends, cut, never, never, objects([info]))
 
 
 def _serve_forks(control: socket.socket) -> None:
@@ -257,13 +272,20 @@ def _serve_copy(pipe: Connection) -> NoReturn:
             batch = cleanup.enter_context(closing(GymBatch(config, 1)))
             methods["reset"] = lambda seed: batch.reset(np.array([seed]))
             methods["step"] = lambda action: _packed(batch.step(np.array([action])))
+            methods["call"] = batch.call
             return batch.spec
 
         methods: dict[str, Callable[..., Any]] = {"constructor": constructor}
+        calls = deque[EnvCall]()  # they run at the next request, whose answer carries any error
         with suppress(EOFError, OSError):  # the owner has closed the pipe
             while True:
                 method, arguments = pipe.recv()
+                if method == "call":
+                    calls.extend(*arguments)
+                    continue
                 try:
+                    while calls:
+                        methods["call"](calls.popleft())
                     answer = methods[method](*arguments)
                 except Exception as error:
                     answer = _portable(error)

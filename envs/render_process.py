@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from ..core.config.settings import EnvConfig
 from ..core.errors import RenderError
-from ..core.types import Array, Arrays, EnvStep
+from ..core.types import Array, Arrays, EnvStep, objects
 from ..core.user_code import pack_user_code, unpack_user_code
 from .gym_batch import GymBatch
 
@@ -127,7 +128,7 @@ def _serve(pipe: Connection) -> None:
             pipe.send((answer, recorder.image))
             actions = pipe.recv()
             signal.alarm(_CALL_SECONDS)
-            answer = batch.step(actions)
+            answer = replace(batch.step(actions), info=objects([None]))  # it may not pickle
 
 
 if __name__ == "__main__":

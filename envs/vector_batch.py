@@ -8,7 +8,7 @@ import numpy as np
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
 from ..core.seeds import seed_globals
-from ..core.types import Array, Arrays, EnvStep, concatenate, map_arrays, select
+from ..core.types import Array, Arrays, EnvCall, EnvStep, concatenate, map_arrays, select
 from ..core.watchdog import Watchdog
 from .gym_batch import GymBatch, OutputLimit
 from .vector_view import Shown, VectorView
@@ -35,7 +35,7 @@ class _OneVector(GymBatch):
         reached, skipped = self._rows(step.reached), step.skipped
         upcoming = reached if step.upcoming is step.reached else self._rows(step.upcoming)
         columns = step.reward * ~skipped, step.terminated & ~skipped, step.truncated | skipped
-        batched = self._batched(list(zip(reached, upcoming, *columns, strict=True)))
+        batched = self._batched(list(zip(reached, upcoming, *columns, step.infos, strict=True)))
         return replace(batched, skipped=skipped)
 
     def _rows(self, shown: list[Shown]) -> list[list[Array]]:
@@ -66,6 +66,10 @@ class VectorBatch:
         step = concatenate([v.step(own) for v, own in zip(self._vectors, shares, strict=True)])
         self._observation = step.observation
         return map_arrays(lambda column: column[: self._count], step)
+
+    def call(self, call: EnvCall) -> None:
+        for vector in self._vectors:
+            vector.call(call)
 
     def close(self) -> None:
         self._closing.close()

@@ -38,11 +38,12 @@ class Learner:
         broadcast_period: float = 1.0,
         look_ahead: bool = False,
         read_late: bool = False,
+        calibrates: bool = True,
     ) -> None:
-        """`broadcast_period` is in updates. The last two arguments are the pipelines'."""
+        """`broadcast_period` is in updates. The arguments after it are the pipelines'."""
         self._config, self._trainer, self._source = config, trainer, source
         self._weights, self._broadcast_period = weights, broadcast_period
-        self._batches = BatchPipeline(source, trainer, device, look_ahead)
+        self._batches = BatchPipeline(source, trainer, device, look_ahead, calibrates)
         self._results = ResultPipeline(source, device, read_late)
         self._samples = 0
         self._has_failed = False
@@ -81,10 +82,8 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         self._check_sound()
-        newest = self._trainer.snapshot()
-        return (
-            replace(newest, averaged=self._average.including(newest)) if self._average else newest
-        )
+        newest, average = self._trainer.snapshot(), self._average
+        return replace(newest, averaged=average.including(newest)) if average else newest
 
     def state(self) -> State:
         self._check_sound()
@@ -93,8 +92,12 @@ class Learner:
         return {"samples": self._samples, "trainer": trainer, "average": average}
 
     def restore(self, state: State) -> None:
-        self._samples, self._trainer.updates = state["samples"], state["trainer"]["updates"]
-        self._trainer.restore(state["trainer"])
+        """`state` is its own, or else has under `init` the policy that a new run starts from."""
+        if "init" in state:
+            self._trainer.start_from(state["init"], state["trainer"])
+        else:
+            self._samples, self._trainer.updates = state["samples"], state["trainer"]["updates"]
+            self._trainer.restore(state["trainer"])
         self._start_averaging()
         if self._average and state.get("average"):
             self._average.restore(state["average"])

@@ -77,8 +77,15 @@ class BatchPipeline:
     """
 
     def __init__(
-        self, source: BatchSource, trainer: Trainer, device: torch.device, look_ahead: bool
+        self,
+        source: BatchSource,
+        trainer: Trainer,
+        device: torch.device,
+        look_ahead: bool,
+        calibrates: bool,
     ) -> None:
+        """Unless it `calibrates`, the trainer keeps the scales that it was given."""
+        self._calibrates = calibrates
         self._source, self._trainer, self._device = source, trainer, device
         self._thread = ThreadPoolExecutor(1, "prepare") if look_ahead else None
         self.upcoming: Future[PreparedBatches] | None = None
@@ -92,7 +99,7 @@ class BatchPipeline:
             return ready
         with metrics.busy("learner"), Watchdog("an update"):
             uploaded = to_device(sample.transitions, self._device)
-            if self._trainer.updates == 0 and ready is None:
+            if self._calibrates and self._trainer.updates == 0 and ready is None:
                 self._trainer.calibrate(uploaded)
             self._trainer.refresh(uploaded)
             if not self._thread:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..core.types import Snapshot, State, Transitions
+from ..core.types import Arrays, Snapshot, State, Transitions
 
 Batch = Transitions[Tensor]
 """Transitions on the learner's device."""
@@ -48,3 +48,7 @@ class Trainer(ABC):
 
     @abstractmethod
     def restore(self, state: State) -> None: ...
+
+    def start_from(self, policy: Arrays, state: State) -> None:
+        """Begin a new run from another's best `policy`, and its trainer's last `state`."""
+        self.restore(state)

@@ -6,10 +6,10 @@ from .core.errors import RefusedError
 from .core.version import VERSION
 
 if TYPE_CHECKING:
-    from .api import Run, load, resume, train
+    from .api import Evaluation, Run, load, resume, train
 
 __version__ = VERSION
-__all__ = ["RefusedError", "Run", "load", "resume", "train"]
+__all__ = ["Evaluation", "RefusedError", "Run", "load", "resume", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 import copy
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,8 @@ from .core.errors import RefusedError
 from .core.seeds import keeping_globals
 from .core.storage.run_folder import RunFolder
 from .core.user_code import NO_IMPORT_PATH, forget_edited_files, providing, reference_to
+from .training.callbacks import Callback
+from .training.callbacks import Evaluation as Evaluation
 from .training.driver import Outcome
 from .training.requests import load_request
 
@@ -47,6 +49,11 @@ class Run:
         """The best policy's mean return on fresh episodes."""
         return self.summary["score"]["mean_return"] if self.summary.get("score") else None
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The means of the environment's own metrics, over those episodes."""
+        return dict((self.summary.get("score") or {}).get("metrics", {}))
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -61,17 +68,21 @@ def train(
     minutes: float | None = None,
     actors: int | None = None,
     encoder: Callable[..., nn.Module] | None = None,
+    init: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
     local: bool = False,
     address: str | None = None,
     out: PathLike | None = None,
 ) -> Run:
     """`settings` are nested or dotted, as in a YAML file. `encoder` is a module, or makes one."""
     flags = {"seed": seed, "steps": steps, "minutes": minutes, "actors.count": actors}
+    given = _settings(settings, flags | {"init": init and os.fspath(init)})
     named, provided = _code(os.fspath(env) if isinstance(env, os.PathLike) else env, encoder, algo)
     with _in_callers_process(provided):
-        request = load_request(named.pop("env.id"), _settings(settings, flags) | named)
+        request = load_request(named.pop("env.id"), given | named)
         with providing(_registered(request.config.env.id)):
-            return _as_run(launch.train(request, Path(out) if out else None, local, address))
+            folder = Path(out) if out else None
+            return _as_run(launch.train(request, folder, local, address, callbacks=callbacks))
 
 
 def resume(
@@ -84,6 +95,7 @@ def resume(
     env: EnvLike | None = None,
     encoder: Callable[..., nn.Module] | None = None,
     algo: AgentLike | None = None,
+    callbacks: Sequence[Callback] = (),
     local: bool = False,
     address: str | None = None,
 ) -> Run:
@@ -94,7 +106,7 @@ def resume(
         _registered(str(RunFolder.open(Path(run)).settings().get("env.id"))) | provided
     ):
         overrides = _settings(settings, flags) | named
-        return _as_run(launch.resume(Path(run), overrides, local, address))
+        return _as_run(launch.resume(Path(run), overrides, local, address, callbacks=callbacks))
 
 
 def load(
@@ -109,7 +121,7 @@ def load(
     folder, (named, provided) = RunFolder.open(Path(run)), _code(env, encoder, algo)
     with _in_callers_process(provided):
         config = restore_config(folder.settings() | named)
-        return TrainedPolicy(folder, "last" if last else "best", config)
+        return TrainedPolicy(config, folder.load_policy("last" if last else "best"))
 
 
 def _settings(settings: Mapping[str, Any] | None, flags: Settings) -> Settings:

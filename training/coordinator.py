@@ -8,10 +8,11 @@ from ..actors.rollout import Rollout
 from ..core.metrics import Metrics
 from ..core.scores import EvaluationRequest, Score
 from ..core.storage.checkpoints import Checkpoint
-from ..core.types import Segment, Snapshot, State, StoreState, StoreStatus
+from ..core.types import EnvCall, Segment, Snapshot, State, StoreState, StoreStatus
 from ..learner.loop import Learner, LearnerCounts
 from ..replay.store import Store
 from .planning import Plan
+from .warm_start import initial_state
 
 P = TypeVar("P", covariant=True)
 R = TypeVar("R", covariant=True)
@@ -109,8 +110,11 @@ class Coordinator:
     ) -> None:
         backend, saved = self._backend, checkpoint.state if checkpoint else {}
         self._rollout_states: dict[str, State] = dict(saved.get("rollouts", {}))
+        self.plan.env_calls[:] = [EnvCall(*call) for call in saved.get("env_calls", ())]
         self._store = backend.start_store(checkpoint, recovery or RecoveryHooks())
-        self._learner = backend.start_learner(saved.get("learner"))
+        self._learner = backend.start_learner(
+            saved.get("learner") or initial_state(self.plan.config)
+        )
         self._rollouts: list[Handle[Rollout, State]] = []
         self._start_rollouts()
         self._evaluator = backend.start_evaluator()
@@ -145,6 +149,11 @@ class Coordinator:
         learner = self._final_state or self._learner.call(Learner.state)
         store = self._store.call(lambda store: store.capture(saved_rows))
         return Capture(learner, self._rollout_states.copy(), store)
+
+    def drop_untried_calls(self) -> None:
+        """Forget the calls that no rollout has played after, or a resume might fail on them too."""
+        survived = (state.get("calls_survived", 0) for state in self._rollout_states.values())
+        del self.plan.env_calls[max(survived, default=0) :]
 
     def stop_training(self) -> Snapshot:
         """Have the learner finish what it has drawn, and give its final weights."""

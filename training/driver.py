@@ -17,6 +17,7 @@ from ..core.storage.files import DISK_FULL
 from ..core.storage.run_folder import RunFolder, check_usable
 from ..core.storage.status import RunState
 from . import messages
+from .callbacks import Callback, load_callbacks
 from .checkpointer import Checkpointer
 from .coordinator import Backend, Coordinator
 from .display import Display
@@ -28,6 +29,7 @@ from .resuming import resumption
 from .signals import StopRequest
 from .status_reporter import StatusReporter
 from .supervisor import Supervisor
+from .tracking import tracking
 
 _FITTED = ("actors.count", "actors.elastic", "replay.capacity", "learner.device")
 
@@ -55,11 +57,17 @@ class Driver:
     """Trains one new run, or resumes one. Whatever can be refused is refused before any write."""
 
     def __init__(
-        self, open_backend: OpenBackend, flags: Sequence[str], hooks: RunHooks, started: float
+        self,
+        open_backend: OpenBackend,
+        flags: Sequence[str],
+        hooks: RunHooks,
+        started: float,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         """`flags` choose the same backend on the command line. `started` is by `clock`."""
         self._open_backend, self._flags, self._hooks = open_backend, flags, hooks
         self._started, self._is_local = started, "--local" in flags
+        self._given_callbacks = callbacks
         self._stop, self._held = StopRequest(), ExitStack()
         self._run: RunFolder | None = None
         self._status: StatusReporter | None = None
@@ -70,6 +78,9 @@ class Driver:
         self._out = out and self._hooks.resolve(out)
         if self._out:
             check_usable(self._out)
+        if init := request.config.init:
+            source = {"init": str(self._hooks.resolve(Path(init)))}
+            request = request.refitted(chosen=request.given | source)
         # A job's folder has another path on each node, and at each resume.
         self._request, self._spec = prepared(request, not self._hooks.in_job, self._is_local)
         with self._held:
@@ -91,6 +102,7 @@ class Driver:
         self._request, self._spec, self._checkpoint = resumed
 
     def _drive(self) -> Outcome:
+        self._callbacks = load_callbacks([*self._request.config.callbacks, *self._given_callbacks])
         try:
             self._train_to_the_end()
         except BaseException as error:
@@ -166,10 +178,12 @@ class Driver:
         period = config.recovery.checkpoint_seconds
         checkpointer = Checkpointer(parts, self._store, checkpoint, period)
         reporter = Reporter(run, config, plan.budget, display, checkpoint, status.update)
-        with closing(reporter), closing(checkpointer):
+        with closing(reporter), closing(checkpointer), tracking(config.tracking, run, say):
             for line in messages.opening_lines(plan, checkpoint):
                 say(line)
-            supervisor = Supervisor(self._request, parts, run, checkpointer, reporter, self._stop)
+            supervisor = Supervisor(
+                self._request, parts, run, checkpointer, reporter, self._stop, self._callbacks
+            )
             try:
                 supervisor.start(checkpoint)
                 say(messages.training_line(plan))
@@ -183,7 +197,7 @@ class Driver:
             finally:
                 self._summary = supervisor.summary()
                 run.write_summary(self._summary)
-            say(messages.closing_lines(run.path, self._summary, supervisor.score, again))
+            say(messages.closing_lines(config, run.path, self._summary, supervisor.score, again))
             if shortfall := messages.nothing_learnt(config, self._summary, checkpoint):
                 say(shortfall)
             if self._summary["env_steps"] > plan.budget.steps_before:

@@ -6,12 +6,15 @@ from dataclasses import replace
 
 from ..core import clock
 from ..core.budget import Budget
+from ..core.config.loading import suggest
 from ..core.config.settings import Config
+from ..core.errors import RefusedError
 from ..core.scores import EvaluationRequest, Score
 from ..core.seeds import Purpose
 from ..core.storage.run_folder import RunFolder
 from ..core.types import Snapshot, State
 from .best_policy import MAX_EPISODES, BestPolicyTracker
+from .callbacks import Callbacks
 from .reporter import Reporter
 
 _EXTRA_SHARE = 0.1  # of the training time, for more episodes behind a rough closing score
@@ -28,7 +31,7 @@ def episodes_to_add(score: Score, error_share: float, env_steps: int, seconds: f
 
     They take at most `seconds`, and a tenth of the run's steps or three times those played so far.
     """
-    played, steps = len(score.returns), sum(score.lengths)
+    played, steps = len(score.lengths), sum(score.lengths)
     if score.standard_error <= (wanted := error_share * abs(score.mean)):
         return 0
     needed = (score.standard_error / wanted) ** 2 - 1 if wanted else math.inf
@@ -48,6 +51,7 @@ class EvaluationScheduler:
         await_score: Callable[[float], Score | None],
         budget: Budget,
         may_cut_short: bool = True,
+        callbacks: Callbacks | None = None,
     ) -> None:
         """`evaluate` starts a request. `await_score` gives its answer, or None after a deadline.
 
@@ -59,7 +63,7 @@ class EvaluationScheduler:
         self._overrun = max(_MIN_GRACE_SECONDS, self._closing_seconds)
         self._grace = self._overrun if may_cut_short else math.inf
         self._last_score: Score | None = None
-        self._clips = 0
+        self._clips, self._callbacks = 0, callbacks
         self._saved_best: Snapshot | None = None
         self.tracker = BestPolicyTracker(self._config)
 
@@ -67,6 +71,10 @@ class EvaluationScheduler:
         """Say why training should end now, or give None if it should not."""
         if self.tracker.solved:
             return "solved"
+        if self._callbacks and self._callbacks.wants_to_stop:
+            return "callback"
+        if self.tracker.is_on_a_plateau:
+            return "plateau"
         if self._reporter.status.exhausted:
             return "steps"
         if (left := self._budget.seconds_left) == math.inf:
@@ -83,11 +91,13 @@ class EvaluationScheduler:
     def record(self, score: Score) -> None:
         tracker, self._last_score = self.tracker, score
         self._reporter.record_images(score)
+        self._check_metric(score)
         if longer_request := tracker.record(score):
             self._evaluate(longer_request)
             return
-        self._reporter.record_score(tracker.last_score, tracker.started_at)
+        assert tracker.last
         self._save_best(tracker.best)
+        self._announce(*tracker.last, tracker.started_at)
 
     def save_policies(self, newest: Snapshot) -> None:
         self._run.save_policy("last", newest)
@@ -117,7 +127,8 @@ class EvaluationScheduler:
             reporter.say(f"There was time for {len(score.returns):,} of {episodes:,} episodes.")
         score = self._refined(request, score)
         if tracker.best is None:
-            reporter.record_score(score, reporter.status.env_steps)
+            self._check_metric(score)
+            self._announce(final, score, reporter.status.env_steps)
         return score
 
     def state(self) -> State:
@@ -126,6 +137,25 @@ class EvaluationScheduler:
     def restore(self, state: State) -> None:
         self._clips = state["clips"]
         self.tracker.restore(state["tracker"])
+
+    def _check_metric(self, score: Score) -> None:
+        """Refuse a metric that no episode has had by the time of the first evaluation."""
+        if not (name := self._config.eval.metric) or self.tracker.best:
+            return
+        seen = sorted({*self._reporter.metric_names, *score.metrics})
+        if name not in seen:
+            others = f"they had {', '.join(seen)}{suggest(name, seen)}" if seen else "none had any"
+            raise RefusedError(
+                f"eval.metric={name!r} is not a number or a flag in the last `info` of any episode "
+                f"so far: {others}"
+            )
+
+    def _announce(self, snapshot: Snapshot, score: Score, env_steps: int) -> None:
+        self._reporter.record_score(score, env_steps)
+        if self._callbacks and not self._callbacks.wants_to_stop:
+            is_best = (self.tracker.best or snapshot) is snapshot
+            progress = self._budget.share_spent(env_steps)
+            self._callbacks.notify(snapshot, score, env_steps, progress, is_best)
 
     def _expected_seconds(self) -> tuple[float, float]:
         """Estimate one round of episodes, which are played at once, and the whole closing score."""
@@ -163,7 +193,8 @@ class EvaluationScheduler:
         seconds = _EXTRA_SHARE * reporter.training_seconds
         seconds = min(max(seconds, _MIN_EXTRA_SECONDS), _MAX_EXTRA_SECONDS)
         seconds = max(0, min(seconds, self._budget.seconds_left))
-        episodes = episodes_to_add(score, share, reporter.status.env_steps, seconds) if share else 0
+        steps = reporter.status.env_steps
+        episodes = episodes_to_add(score.judged(), share, steps, seconds) if share else 0
         if not episodes or self._expected_seconds()[0] > self._budget.seconds_left:
             return score
         reporter.say(f"Playing {episodes:,} more episodes, for a closer score.")

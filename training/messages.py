@@ -16,6 +16,8 @@ _ENDINGS = {
     "solved": "Solved",
     "steps": "Reached the step budget",
     "minutes": "Reached the time budget",
+    "plateau": "Stopped improving (eval.patience)",
+    "callback": "Stopped by a callback",
     "interrupted": "Interrupted",
 }
 RUN_FOLDER = "Run folder: "
@@ -42,14 +44,15 @@ def training_line(plan: Plan) -> str:
 
 
 def closing_lines(
-    path: Path, summary: dict[str, Any], score: Score | None, resume_command: str
+    config: Config, path: Path, summary: dict[str, Any], score: Score | None, resume_command: str
 ) -> str:
-    label = "Best policy:" if summary["best_policy_updates"] else "Untrained policy:"
+    label = "Best policy:" if summary["best_policy_updates"] or config.init else "Untrained policy:"
     lines = [
         f"{_ENDINGS[summary['stop_reason']]} after {summary['env_steps']:,} steps and "
         f"{summary['updates']:,} updates, in {duration(summary['wall_seconds'])} "
         f"({steps_per_second(summary):,.0f} steps/s).",
         *([f"{label} {score}"] if score else []),
+        *([f"Metrics:     {score.describe_metrics()}"] if score and score.metrics else []),
         f"Score it:    rollick eval {shlex.quote(str(path))}",
     ]
     if summary["stop_reason"] == "interrupted":
@@ -64,7 +67,8 @@ def nothing_learnt(config: Config, summary: dict[str, Any], start: Checkpoint | 
     if summary["updates"] > updates_before:
         if summary["best_policy_updates"] or not summary["score"]:
             return None
-        return "Nothing that was learnt scored more than the untrained policy."
+        first = "the policy that it started from" if config.init else "the untrained policy"
+        return f"Nothing that was learnt scored more than {first}."
     cause = "a whole round was played"
     if isinstance(config, OffPolicyConfig):
         cause = f"the end of the warm-up (replay.warmup_steps={config.replay.warmup_steps:,})"

@@ -9,7 +9,7 @@ import torch
 from ..actors.evaluator import Evaluator
 from ..actors.rendering import ClipMaker
 from ..actors.rollout import Rollout
-from ..core.config.settings import Config, OffPolicyConfig
+from ..core.config.settings import Config, EnvConfig, OffPolicyConfig
 from ..core.metrics import Metrics
 from ..core.protocols import BatchSource, EnvBatch, ExperienceSink, WeightSink, WeightSource
 from ..core.seeds import seed_globals
@@ -79,9 +79,11 @@ def build_rollout(
     agent, config = plan.agent, plan.config
     seed_globals(config.seed + index)  # an environment's constructor may draw from them
     policy = agent.training_policy(index, device)
-    make = _env_maker(config, metrics := Metrics(), threads)
+    make = _env_maker(config.env, config, metrics := Metrics(), threads)
     adder, lag = agent.adder(index, policy), agent.store().max_policy_lag
-    rollout = Rollout(config, index, make, policy, adder, sink, weights, lag, own_pace, metrics)
+    rollout = Rollout(
+        config, index, make, policy, adder, sink, weights, lag, own_pace, metrics, plan.env_calls
+    )
     if state:
         rollout.restore(state)
     return rollout
@@ -97,7 +99,8 @@ def build_learner(
     torch.default_generator.manual_seed(config.seed)
     trainer, period = agent.trainer(device), agent.store().broadcast_period
     overlap = {"look_ahead": halves} if device == CPU else {"read_late": True}
-    learner = Learner(config.learner, trainer, device, source, weights, period, **overlap)
+    options = overlap | {"calibrates": not config.init}
+    learner = Learner(config.learner, trainer, device, source, weights, period, **options)
     if state:
         learner.restore(state)
     return learner
@@ -108,10 +111,13 @@ def build_evaluator(
 ) -> Evaluator:
     agent, config = plan.agent, plan.config
     clip_maker = ClipMaker(config, agent.has_q_values) if config.eval.clips else None
-    pool = make_pool(config.env, _env_maker(config, metrics := Metrics()), threads, own_pace)
+    make = _env_maker(config.eval_env, config, metrics := Metrics())
+    pool = make_pool(config.eval_env, make, threads, own_pace)
     return Evaluator(config.eval, pool, agent.evaluation_policy(device), clip_maker, metrics)
 
 
-def _env_maker(config: Config, metrics: Metrics, threads: int = 1) -> Callable[[int], EnvBatch]:
+def _env_maker(
+    env: EnvConfig, config: Config, metrics: Metrics, threads: int = 1
+) -> Callable[[int], EnvBatch]:
     recovery = CopyRecovery(config.recovery, metrics.add_replaced_copy)
-    return partial(make_envs, config.env, threads=threads, recovery=recovery)
+    return partial(make_envs, env, threads=threads, recovery=recovery)

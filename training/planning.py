@@ -4,7 +4,7 @@ import bisect
 import math
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from ..core.config.defaults import is_atari
 from ..core.config.settings import Config, OffPolicyConfig
 from ..core.errors import RefusedError, ShortageError
 from ..core.specs import EnvSpec
+from ..core.types import EnvCall
 from ..core.user_code import pack_user_code, unpack_user_code
 from ..learner.device import gpu_fault, learner_device
 from .hardware import available_memory, usable_cores
@@ -72,6 +73,8 @@ class Plan:
     """The memory of one rollout actor, with any processes of its copies."""
     user_code: bytes
     """The caller's code, for a process that could not import it."""
+    env_calls: list[EnvCall] = field(default_factory=list)
+    """Callbacks add to these calls, which every training environment gets."""
 
     @property
     def agent(self) -> Agent[Any]:

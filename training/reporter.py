@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core import clock
 from ..core.budget import Budget
 from ..core.config.settings import Config
-from ..core.metrics import EvaluationProgress, Metrics
+from ..core.metrics import OWN_PREFIX, EvaluationProgress, Metrics
 from ..core.scores import Score
 from ..core.storage.checkpoints import Checkpoint
 from ..core.storage.run_folder import RunFolder
@@ -114,6 +114,14 @@ class Reporter:
     def busy_shares(self) -> dict[str, float]:
         return self._tensorboard.busy_shares
 
+    @property
+    def metric_names(self) -> set[str]:
+        """Give the environment's own metrics that this command has seen."""
+        unwritten = (
+            tag.split("/", 2)[2] for tag in self._metrics.sums if tag.startswith(OWN_PREFIX)
+        )
+        return {*self._tensorboard.metric_names, *unwritten}
+
     def start_clock(self) -> None:
         """Start timing now, so that speeds leave out the time that it took to build the parts."""
         self._clock_started = clock.now()
@@ -142,9 +150,11 @@ class Reporter:
 
     def record_score(self, score: Score, env_steps: int) -> None:
         scalars = {"score/eval": score.mean, "episode_length/eval": statistics.fmean(score.lengths)}
+        scalars |= {f"{OWN_PREFIX}eval/{name}": mean for name, mean in score.metrics.items()}
         self._tensorboard.write(env_steps, scalars)
         self._set_status(score=score.mean)
-        self._display.log(f"Evaluation at {env_steps:,} steps: {score}")
+        metrics = f"; {score.describe_metrics()}" * bool(score.metrics)
+        self._display.log(f"Evaluation at {env_steps:,} steps: {score}{metrics}")
 
     def record_images(self, score: Score) -> None:
         if score.render_error and not self._has_said_no_clips:

@@ -16,7 +16,9 @@ from ..core.errors import RefusedError
 from ..core.specs import MASK, EnvSpec
 from ..envs.atari import canonical_id
 from ..envs.construction import env_code
-from ..envs.probe import probe_traits
+from ..envs.probe import probe, probe_traits
+from .tracking import check_trackers
+from .warm_start import check_init, inherited_settings
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,10 @@ def prepared(
     """Try a new run's environment, and settle the defaults that depend on it."""
     given = with_files_moved(request.given, Path.resolve) if resolve_paths else request.given
     env_id = canonical_id(str(given.get("env.id", request.config.env.id)))
+    if request.config.init:
+        source = Path(request.config.init).expanduser().resolve()
+        given = inherited_settings(source) | given | {"init": str(source)}
+        request = replace(request, algorithm=find_agent(given["algo"]))
     request = request.refitted(env_id=env_id, chosen=given)
     if given.get("algo") is None:
         request = _with_an_agent_that_suits(request, request.goes_by_the_clock(local))
@@ -103,6 +109,8 @@ def prepared(
         request = request.refitted(traits=_traits(request.config, thorough=True))
     assert request.task and request.task.traits
     _check(request, spec := request.task.traits.spec)
+    if request.config.init:
+        check_init(request.config, spec)
     return replace(request, env_code=env_code(request.config.env)), spec
 
 
@@ -150,3 +158,6 @@ def _check(request: Request, spec: EnvSpec) -> None:
     if config.actors.elastic and not isinstance(config, OffPolicyConfig):
         raise RefusedError(f"actors.elastic needs a replay, and {config.algo} has none")
     request.algorithm(config, spec).check()
+    if config.eval_env != config.env:
+        probe(config.eval_env).check_is(spec, "evaluation's environment (eval.env)", "training's")
+    check_trackers(config.tracking)

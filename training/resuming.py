@@ -1,13 +1,13 @@
 """From a run folder, and what the user wants changed, to the request that carries the run on."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..agents.registry import algo_name, find_agent, restore_config
 from ..core.budget import Budget
+from ..core.config.changes import check_same, shaping_settings
 from ..core.config.loading import as_json, settings_of
-from ..core.config.settings import Config, EnvConfig, OffPolicyConfig, Settings
+from ..core.config.settings import Config, EnvConfig, OffPolicyConfig, Settings, Wrappers
 from ..core.errors import RefusedError
 from ..core.specs import EnvSpec
 from ..core.storage.checkpoints import Checkpoint
@@ -19,8 +19,17 @@ from .best_policy import BestPolicyTracker
 from .requests import Request, checked_traits
 
 _BUDGET = ("steps", "minutes")
-_FIXED = ("seed", "env.id", "env.flatten", "env.action_masks", "env.float64", "env.screen_size")
-_SCORING = ("eval.epsilon", "eval.max_episode_steps")
+_FIXED = ("seed", "env.id", "init")
+_CHANGE = "change on resume"
+_SCORING = (
+    "eval.epsilon",
+    "eval.max_episode_steps",
+    "eval.metric",
+    "eval.goal",
+    "eval.env.",
+    "env.summed_metrics",
+    "env.averaged_metrics",
+)
 
 
 class Resumption(NamedTuple):
@@ -43,24 +52,26 @@ def resumption(
         settings["learner.device"] = "auto"
     if "actors.count" in overrides:  # a number that the user gives is kept
         settings["actors.elastic"] = False
+    if overrides.get("eval.metric", before.get("eval.metric")) != before.get("eval.metric"):
+        settings |= {"eval.solved_score": None, "eval.goal": "highest"}  # they were of the old one
     if new_budget := any(key in overrides for key in _BUDGET):
         settings |= dict.fromkeys(_BUDGET)
     if checkpoint:  # first, since another agent would not know this one's settings
         algo = algo_name((settings | overrides).get("algo"))
-        _check_unchanged({"algo": algo}, checkpoint.state["settings"], ["algo"])
+        check_same({"algo": algo}, checkpoint.state["settings"], ["algo"], _CHANGE)
     config = restore_config(settings | overrides)
     if checkpoint:
         now = as_json(settings_of(config))
-        network = (key for key in now if key.startswith("network.") and key != "network.precision")
-        fixed = [*_FIXED, *network, *config.fixed_on_resume]
-        _check_unchanged(now, checkpoint.state["settings"], fixed)
+        fixed = [*_FIXED, *shaping_settings(now), *config.fixed_on_resume]
+        check_same(now, checkpoint.state["settings"], fixed, _CHANGE)
     request = Request(run.path.name, config, frozenset(overrides), find_agent(config.algo))
     traits, code = checked_traits(request), env_code(config.env)
     request, spec = replace(request, env_code=code, cost=traits.cost), traits.spec
     if checkpoint is None:  # it was killed before it had trained
         return Resumption(request, spec, None)
 
-    _check_same_spaces(config, spec, checkpoint.state)
+    trained_on = EnvSpec.from_json(checkpoint.state["spec"])
+    spec.check_is(trained_on, config.env.id, "the run was trained on")
     checkpoint = _without_stale_results(checkpoint, config, code)
     config, budget = _with_budget(config, checkpoint.state, new_budget, started)
     if budget.is_empty:  # a later `resume` still has the budget that the run had
@@ -93,14 +104,13 @@ def _without_stale_results(checkpoint: Checkpoint, config: Config, code: str | N
     """Drop the scores, and the experience, that were of another task. The networks are kept."""
     saved, now = checkpoint.state, as_json(settings_of(config))
     then = saved["settings"]
-    new, old = _task(now), _task(then)
-    changes = [key for key in old | new if old.get(key, ...) != new.get(key, ...)]
+    changes = _differing(_task(then), _task(now))
     was_in_a_script = then["env.id"].startswith(f"{NO_IMPORT_PATH}:")
     left_its_script = was_in_a_script and then["env.id"] != now["env.id"]
     is_other_code = saved.get("env_code", code) != code and not left_its_script
     if is_other_code and "env.wrappers" not in changes:
         changes.append("the environment's code")
-    if not (names := ", ".join(changes + [key for key in _SCORING if now[key] != then[key]])):
+    if not (names := ", ".join(changes + _differing(_scoring(then), _scoring(now)))):
         return checkpoint
 
     evaluation, files = saved["evaluation"], checkpoint.files
@@ -121,31 +131,22 @@ def _without_stale_results(checkpoint: Checkpoint, config: Config, code: str | N
 def _task(settings: Settings) -> Settings:
     """Give the settings that make the task, with no paths in them, since code may move."""
     task = {key: value for key, value in settings.items() if key.startswith("env.kwargs.")}
-    wrappers = EnvConfig(id="", wrappers=settings["env.wrappers"]).named_wrappers
-    return task | {"env.wrappers": [(name.rpartition(":")[2], given) for name, given in wrappers]}
+    return task | {"env.wrappers": _without_paths(settings["env.wrappers"])}
 
 
-def _check_same_spaces(config: Config, spec: EnvSpec, saved: State) -> None:
-    if spec != EnvSpec.from_json(saved["spec"]):
-        raise RefusedError(
-            f"{config.env.id} now has other observations or actions than the run was trained on: "
-            f"{spec.as_json()}, not {saved['spec']}"
-        )
+def _scoring(settings: Settings) -> Settings:
+    scoring = {key: value for key, value in settings.items() if key.startswith(_SCORING)}
+    wrappers = settings["eval.env.wrappers"]
+    return scoring | {"eval.env.wrappers": wrappers and _without_paths(wrappers)}
 
 
-def _check_unchanged(now: Settings, then: Settings, keys: Iterable[str]) -> None:
-    for key in keys:
-        old, new = then.get(key, now[key]), now[key]
-        if key in ("network.encoder", "env.action_masks"):  # code may move, and unset means off
-            old, new = bool(old), bool(new)
-        elif key in ("algo", "env.id"):
-            source, _, name = str(old).rpartition(":")
-            has_moved = source == NO_IMPORT_PATH or (source and new.endswith(f":{name}"))
-            new = old if has_moved else new
-        if old != new:
-            raise RefusedError(
-                f"{key} cannot change on resume: what the run has saved was made with {key}={old}"
-            )
+def _without_paths(wrappers: Wrappers) -> list[tuple[str, Settings]]:
+    named = EnvConfig(id="", wrappers=wrappers).named_wrappers
+    return [(name.rpartition(":")[2], given) for name, given in named]
+
+
+def _differing(old: Settings, new: Settings) -> list[str]:
+    return [key for key in old | new if old.get(key, ...) != new.get(key, ...)]
 
 
 def _is_solved(config: Config, saved: State) -> bool:

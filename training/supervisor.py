@@ -1,6 +1,7 @@
 """Watches a run: has it evaluated and saved, and decides when it ends."""
 
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..core.scores import Score
 from ..core.storage.checkpoints import Checkpoint
 from ..core.storage.run_folder import RunFolder
 from ..core.types import Snapshot
+from .callbacks import Callback, Callbacks
 from .checkpointer import Checkpointer
 from .coordinator import Capture, Coordinator, RecoveryHooks
 from .evaluation import EvaluationScheduler
@@ -33,14 +35,23 @@ class Supervisor:
         checkpointer: Checkpointer,
         reporter: Reporter,
         stop: StopRequest,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         self._request, self._parts, self._run = request, parts, run
         self._checkpointer, self._reporter, self._stop = checkpointer, reporter, stop
         config, self._budget = parts.plan.config, parts.plan.budget
         evaluate, await_score = parts.evaluate, self._await_score
         may_cut_short = "eval.final_episodes" not in request.chosen and not self._budget.is_empty
+        self._callbacks = Callbacks(callbacks, config, run.path, parts.plan.env_calls)
         self._evaluation = EvaluationScheduler(
-            config, run, reporter, evaluate, await_score, self._budget, may_cut_short
+            config,
+            run,
+            reporter,
+            evaluate,
+            await_score,
+            self._budget,
+            may_cut_short,
+            self._callbacks,
         )
         self._is_out_of_time = False
         self._stop_reason = "error"  # until the run shows otherwise
@@ -59,9 +70,11 @@ class Supervisor:
     def train(self) -> None:
         try:
             reason = self._train_until_done()
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a callback may raise either
             if isinstance(error, NodeLostError):
                 self._stop_reason = "interrupted"
+            else:
+                self._parts.drop_untried_calls()
             with suppress(Exception):  # the fault may be in the very parts that hold the state
                 self._stop_and_save()
             raise
@@ -140,6 +153,7 @@ class Supervisor:
             "minutes_left": 0.0 if self._is_out_of_time else self._budget.minutes_left,
             "learner": capture.learner,
             "rollouts": capture.rollouts,
+            "env_calls": list(self._parts.plan.env_calls),
             "store": capture.store.state,
             "evaluation": self._evaluation.state(),
             "reporter": self._reporter.state(capture.store.status),

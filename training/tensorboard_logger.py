@@ -11,11 +11,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..core import clock
 from ..core.config.settings import Config, OffPolicyConfig
-from ..core.metrics import Metrics
+from ..core.episode_info import MAX_METRICS
+from ..core.metrics import GLANCE_PREFIX, OWN_PREFIX, Metrics
 from ..core.types import State, StoreStatus
 
 _PREFIX = "events.out.tfevents."
-_GLANCE = "At a glance/"  # TensorBoard opens the first group, and capitals sort first
 
 
 class EventLog:
@@ -67,7 +67,7 @@ def _at_a_glance(scalars: dict[str, float]) -> dict[str, float]:
         "3 Steps a second": scalars["speed/steps_per_second"],
         "4 Replay busy, percent": 100 * (1 - scalars["waiting/replay"]),
     }
-    return {_GLANCE + title: value for title, value in plots.items() if value is not None}
+    return {GLANCE_PREFIX + title: value for title, value in plots.items() if value is not None}
 
 
 class TensorBoardLogger:
@@ -83,6 +83,7 @@ class TensorBoardLogger:
         first_step = steps_before + 1 if saved else 0
         self._log = EventLog(folder, first_step, saved["mark"] if saved else None)
         self._next_step: defaultdict[str, int] = defaultdict(lambda: first_step)
+        self.metric_names: set[str] = set()
         self._episodes: int = saved["episodes"] if saved else 0
         self.start_clock()
 
@@ -117,7 +118,7 @@ class TensorBoardLogger:
 
     def write(self, env_steps: int, scalars: dict[str, float]) -> None:
         """Write scalars, skipping any tag that already has a point at this step or a later one."""
-        tags = [tag for tag in scalars if env_steps >= self._next_step[tag]]
+        tags = [tag for tag in scalars if self._has_room(tag) and env_steps >= self._next_step[tag]]
         self._next_step.update(dict.fromkeys(tags, env_steps + 1))
         if tags:
             values = [Summary.Value(tag=tag, simple_value=scalars[tag]) for tag in tags]
@@ -132,3 +133,12 @@ class TensorBoardLogger:
 
     def close(self) -> None:
         self._log.close()
+
+    def _has_room(self, tag: str) -> bool:
+        """An environment may invent a new key in every episode, so only the first are charted."""
+        if not tag.startswith(OWN_PREFIX):
+            return True
+        name = tag.split("/", 2)[2]
+        if len(self.metric_names) < MAX_METRICS or name == self._config.eval.metric:
+            self.metric_names.add(name)
+        return name in self.metric_names

@@ -105,6 +105,8 @@ def follow(server: "JobServer", job_id: str, to_the_end: bool) -> int:
 
 
 def _check(request: Request) -> None:
+    if request.config.init:  # that run is on the cluster
+        return
     try:
         prepared(request)
     except RefusedError as error:

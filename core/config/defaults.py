@@ -172,7 +172,7 @@ def _fitted(traits: EnvTraits, steps: int | None) -> Settings:
         "learner.prefetch_samples": _clamp(_FETCH_BYTES // spec.frame_bytes, 1, 2_048),
         "eval.solved_score": traits.reward_threshold,
         "eval.least_steps": 10_000,
-        "eval.share": 0.5,
+        "eval.share": 1.0,
     }
     if limit:
         settings["eval.max_episode_steps"] = max(limit, 27_000)

@@ -22,7 +22,7 @@ from .references import with_files_moved
 from .settings import Config, Section, Settings
 from .yaml_input import MAX_BYTES, check_size, parse_yaml
 
-_FREE_FORM = "env.kwargs."
+_FREE_FORM = ("env.kwargs.", "eval.env.kwargs.")
 _SCALARS = (type(None), bool, int, float, str, datetime.date, datetime.datetime)
 
 
@@ -90,7 +90,8 @@ def as_json(settings: Settings) -> Settings:
 def nest(settings: Settings) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in settings.items():
-        *sections, leaf = key.split(".", 2)  # an environment's argument may have a dot of its own
+        # An environment's argument may have a dot of its own.
+        *sections, leaf = key.split(".", _free_form_prefix(key).count(".") or 2)
         branch = tree
         for section in sections:
             branch = branch.setdefault(section, {})
@@ -156,11 +157,15 @@ def _refuse_to_save(value: Any) -> None:
     )
 
 
+def _free_form_prefix(key: str) -> str:
+    return next(filter(key.lower().startswith, _FREE_FORM), "")
+
+
 def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if key.lower().startswith(_FREE_FORM):
-            yield _FREE_FORM + key[len(_FREE_FORM) :], value
+        if section := _free_form_prefix(key):
+            yield section + key[len(section) :], value
         elif isinstance(value, dict):
             yield from _flatten(value, f"{key}.")
         else:
@@ -179,6 +184,7 @@ def commented_yaml(config: Config) -> str:
     meanings = {key: " ".join((setting.description or "").split()) for key, setting in declared}
     settings = {k: value for k, value in settings_of(config).items() if k in meanings}
     settings["env.kwargs"] = as_plain(config.env.kwargs)
+    settings["eval.env.kwargs"] = as_plain(config.eval.env.kwargs)
     lines, section = [], ""
     for key in (key for key in meanings if key in settings):
         parent, _, name = key.rpartition(".")

@@ -7,7 +7,14 @@ from typing import Any
 from ..user_code import file_of, with_file
 from .settings import Settings
 
-CODE_SETTINGS = ("algo", "env.id", "env.wrappers", "network.encoder")
+CODE_SETTINGS = (
+    "algo",
+    "env.id",
+    "env.wrappers",
+    "eval.env.wrappers",
+    "callbacks",
+    "network.encoder",
+)
 
 
 def references(settings: Settings) -> list[str]:

@@ -33,6 +33,7 @@ AnyCase = BeforeValidator(_lower_case)
 NStep = Annotated[
     Count, Field(le=1_000, description="A transition bootstraps after this many steps.")
 ]
+Wrappers = tuple[str | dict[str, dict[str, Any] | None], ...]
 Convolution = tuple[Annotated[Count, Field(le=1_024)], Count, Count]
 
 
@@ -51,8 +52,12 @@ class EnvConfig(Section):
     """Names a Gymnasium or Atari id, `module:Id-v0` or `file.py:ClassOrFactory`."""
     kwargs: dict[str, Any] = {}
     """The environment gets these arguments. Atari takes only `repeat_action_probability`."""
-    wrappers: tuple[str | dict[str, dict[str, Any] | None], ...] = ()
+    wrappers: Wrappers = ()
     """Lists `gymnasium.wrappers` names or `file.py:Name`, with any arguments, innermost first."""
+    summed_metrics: tuple[str, ...] = ()
+    """These keys of `info` are summed over an episode. Others are read at its last step."""
+    averaged_metrics: tuple[str, ...] = ()
+    """These keys of `info` are averaged over the steps of an episode that have them."""
     action_masks: bool | None = None
     """If true, action masks are obeyed. If unset, they are obeyed if one appears at the start."""
     processes: bool | None = None
@@ -67,6 +72,13 @@ class EnvConfig(Section):
     """If true, observations that float32 would round are stored as float64 until scaled."""
     screen_size: Literal[84, 42] = 84
     """Atari screens are stored and learnt at this side in pixels. 42 averages each 2x2 block."""
+
+    @model_validator(mode="after")
+    def _has_one_rule_for_each_metric(self) -> Self:
+        names = [*self.summed_metrics, *self.averaged_metrics]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"summed_metrics and averaged_metrics name {twice[0]!r} twice")
+        return self
 
     @property
     def named_wrappers(self) -> list[tuple[str, dict[str, Any]]]:
@@ -186,6 +198,15 @@ class ReplayLearnerConfig(AdamConfig):
     """The learner fetches this many samples at once, or at least a batch, and computes targets."""
 
 
+class HeldOutConfig(Section):
+    """Says how evaluation's environment differs from training's."""
+
+    kwargs: dict[str, Any] = {}
+    """In evaluation, these arguments go over those of `env.kwargs`."""
+    wrappers: Wrappers | None = None
+    """In evaluation, these wrappers replace all of `env.wrappers`."""
+
+
 class EvalConfig(Section):
     """Says when policies are evaluated, and on how many episodes."""
 
@@ -210,9 +231,38 @@ class EvalConfig(Section):
     share: Positive = 0.2
     """Limits the evaluation steps for each training step, so a long evaluation delays the next."""
     solved_score: Real | None = None
-    """The run stops once a policy's mean return is confirmed to reach this."""
+    """The run stops once a policy's mean return, or its `metric`, is confirmed to reach this."""
     confirm_episodes: Count = Field(default=100, ge=2)
     """This many fresh episodes must reach `solved_score`, by their mean less 3 standard errors."""
+    metric: str | None = None
+    """This key of `info` picks the best policy, and is what `solved_score` is a value of."""
+    goal: Annotated[Literal["highest", "lowest"], AnyCase] = "highest"
+    """Says which end of `metric` is the better."""
+    patience: Count | None = None
+    """The run stops after this many evaluations in a row that do not beat the best."""
+    env: HeldOutConfig = HeldOutConfig()
+
+    @model_validator(mode="after")
+    def _has_a_metric_for_its_goal(self) -> Self:
+        if self.goal == "lowest" and not self.metric:
+            raise ValueError("goal=lowest needs eval.metric, since agents learn the highest return")
+        return self
+
+    @property
+    def sign(self) -> int:
+        """Multiplying by this makes the higher value the better."""
+        return -1 if self.goal == "lowest" else 1
+
+
+class TrackingConfig(Section):
+    """Says which trackers get a run. Their addresses and keys come from their own variables."""
+
+    mlflow: bool = False
+    """If true, MLflow gets the settings, the scalars and the best policy."""
+    wandb: bool = False
+    """If true, Weights & Biases gets them."""
+    project: str = Field(default="rollick", min_length=1)
+    """Names the experiment in MLflow, and the project in Weights & Biases."""
 
 
 class RecoveryConfig(Section):
@@ -242,11 +292,16 @@ class Config(Section):
     """The command takes this long, closing score included. Alone, it lifts the step budget."""
     gamma: Fraction = 0.99
     """Rewards are discounted by this factor for each step."""
+    init: str | None = None
+    """Names a run folder whose best policy a new run starts from."""
+    callbacks: tuple[str, ...] = ()
+    """Lists functions or classes, as `file.py:Name`, that are called after each evaluation."""
     env: EnvConfig
     actors: ActorsConfig = ActorsConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     recovery: RecoveryConfig = RecoveryConfig()
+    tracking: TrackingConfig = TrackingConfig()
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
@@ -261,6 +316,13 @@ class Config(Section):
     @property
     def env_count(self) -> int:
         return self.actor_count * self.actors.envs_per_actor
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        """Describe the environment that policies are scored and rendered on."""
+        env, own = self.env, self.eval.env
+        wrappers = env.wrappers if own.wrappers is None else own.wrappers
+        return env.model_copy(update={"kwargs": env.kwargs | own.kwargs, "wrappers": wrappers})
 
     def changed(self, section: str, **settings: Any) -> Self:
         update = getattr(self, section).model_copy(update=settings)

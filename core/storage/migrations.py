@@ -23,6 +23,12 @@ _ADDED_SETTINGS: Settings = {
     "env.float64": False,
     "actors.elastic": False,
     "learner.averaging_share": 0.0,
+    "env.summed_metrics": [],
+    "env.averaged_metrics": [],
+    "eval.metric": None,
+    "eval.goal": "highest",
+    "eval.env.wrappers": None,
+    "init": None,
 }
 """A run from before these settings existed was trained as if it had these values."""
 
@@ -56,12 +62,13 @@ def upgraded_settings(settings: Settings) -> Settings:
 
 def upgraded_state(state: State) -> State:
     """Give a checkpoint's state as format 4 has it."""
+    if "settings" in state:
+        state = state | {"settings": upgraded_settings(state["settings"])}
     if "judge" not in state:
         return state
     spec, upgraded = state["spec"], _renamed(state)
     if buffer := upgraded["store"].get("buffer"):
         buffer["scaled_priorities"] = buffer.pop("weights")
-    upgraded["settings"] = upgraded_settings(state["settings"])
     fields = {name: _renamed(field) for name, field in spec["fields"].items()}
     upgraded["spec"] = {"fields": fields, "action": asdict(discrete(spec["actions"]))}
     return upgraded

@@ -28,6 +28,7 @@ from .migrations import copy_in_checkpoint, upgraded_settings
 
 FORMAT = 4
 
+_FINISHED = ("solved", "steps", "minutes", "plateau", "callback")
 _MAX_STAGES = 8
 _MAX_NAME_BYTES = 255
 _OWN_FOLDERS = ("checkpoints", "policies")
@@ -214,7 +215,7 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        return (self.summary() or {}).get("stop_reason") in ("solved", "steps", "minutes")
+        return (self.summary() or {}).get("stop_reason") in _FINISHED
 
     def summary(self) -> dict[str, Any] | None:
         """Read the summary, or give None if the run is still going or was killed."""

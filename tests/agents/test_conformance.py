@@ -188,6 +188,17 @@ def test_nothing_of_the_old_task_counts_for_a_changed_one(algo, tmp_path):
     assert all(s.rows["reward"].max() <= 0 for s in saved.segments() if "reward" in s.rows)
 
 
+def test_a_warm_start_has_the_others_policy_and_fresh_counts(algo, tmp_path):
+    trained(algo, tmp_path / "a", "untidy_envs:Signal", SIGNAL_BINS, "steps=300")
+    words = [word for word in words_for(algo, *SMALL, "steps=100") if "hidden" not in word]
+    init = f"init={tmp_path / 'a'}"
+    request = request_for("untidy_envs:Signal", *words, init, "env.kwargs.prize=2")
+    assert 0 < train_locally(request, tmp_path / "b")["samples"] <= 100
+    first, best = RunFolder(tmp_path / "b").load_policy(0), api.load(tmp_path / "a").snapshot
+    np.testing.assert_equal(first.online, best.online)
+    assert resume_locally(tmp_path / "b", "steps=200")["env_steps"] == 200
+
+
 def test_a_nan_reward_stops_it_and_is_not_saved(algo, tmp_path):
     words = ("env.kwargs.nan_at=100", "eval.max_episode_steps=7", "steps=1e6")
     with pytest.raises(NotFiniteError, match=r"Endless-v0 returned .*reward"):

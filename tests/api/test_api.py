@@ -94,3 +94,33 @@ def test_a_scripts_own_code_trains_on_a_private_ray_and_on_its_own_which_stays(t
     private = {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     script = rollick("script.py", program=[sys.executable], env=private)
     assert "Ray is still here" in script.ends_with(0).out
+
+
+def test_a_warm_start_takes_the_others_agent_and_refuses_a_mismatch_by_name(tmp_path):
+    small = {"eval.clips": 0, "network.hidden": [8], "steps": 50}
+    source = api.train("cartpole", small, algo="dqn", local=True, out=tmp_path / "source")
+    run = api.train("CartPole-v0", steps=50, init=source, local=True, out=tmp_path / "warm")
+    config = api.load(run).config
+    assert (config.algo, config.network.hidden) == ("dqn", (8,))
+    for env, settings, reason in (
+        ("Acrobot-v1", {}, r"state is float32 of shape \(6,\), and not float32 of shape \(4,\)"),
+        ("cartpole", {"network.hidden": [9]}, "network.hidden cannot differ"),
+        ("cartpole", {"algo": "apex"}, "algo cannot differ"),
+    ):
+        with pytest.raises(api.RefusedError, match=reason):
+            api.train(env, settings, init=source, local=True, out=tmp_path / "refused")
+    assert not (tmp_path / "refused").exists()
+
+
+@pytest.mark.parametrize("env_id", ["Taxi-v3", "Blackjack-v1", "Pendulum-v1"])
+def test_a_policy_acts_on_a_vectors_batch_as_on_each_observation(tmp_path, env_id):
+    env_id = env_id if env_id in gymnasium.registry else "Taxi-v4"
+    policy = api.load(api.train(env_id, {"eval.clips": 0}, steps=50, local=True, out=tmp_path))
+    envs = gymnasium.make_vec(env_id, 5, "sync")
+    actions = policy.act_batch(*envs.reset(seed=0))
+    shown = [gymnasium.make(env_id).reset(seed=seed) for seed in range(5)]
+    assert actions in envs.action_space
+    np.testing.assert_allclose(actions, [policy.act(*each) for each in shown], atol=1e-6)
+    np.testing.assert_equal(policy.act_batch(*map(list, zip(*shown, strict=True))), actions)
+    with pytest.raises(api.RefusedError):
+        policy.act_batch(*shown[0])

@@ -135,7 +135,8 @@ class Stamped:
         truncated = ended & (self.rng.random(len(actions)) < 0.5)
         self.episode, self.time = self.episode + ended, self.time * ~ended
         ones, nothing = np.ones(len(actions)), np.zeros(len(actions), bool)
-        return EnvStep(reached, self.show(), ones, ended & ~truncated, truncated, nothing, nothing)
+        flags = ended & ~truncated, truncated, nothing, nothing
+        return EnvStep(reached, self.show(), ones, *flags, np.full(len(ones), None))
 
     def show(self):
         views = enumerate(zip(self.episode, self.time, strict=True))
@@ -162,7 +163,7 @@ class ThreeLives:
         self.time = self.time % 6 + 1
         shown = {"state": np.zeros((1, 1), np.float32)}
         flags = np.array([[self.time == 6], [False], [self.time in (2, 4)], [False]])
-        return EnvStep(shown, shown, np.array([7.0 * (self.time % 2)]), *flags)
+        return EnvStep(shown, shown, np.array([7.0 * (self.time % 2)]), *flags, np.full(1, None))
 
     def close(self):
         pass
