@@ -152,10 +152,13 @@ class NStepAdder(Adder):
         finished = int(windows.complete.all(1).sum())
         del self._steps[:finished], self._reached[:finished]
         in_use = np.concatenate([self._stacks, *(step["observation"] for step in self._steps)])
+        return self._chunk(version, columns, priority, in_use)
+
+    def _chunk(self, version: int, columns: Arrays, priority: Array, in_use: Array) -> Chunk:
+        """Add the unsent frames. `in_use` has the numbers of those that later chunks may need."""
         frames, first_frame = concatenate(self._unsent_frames), self._frames_sent
         self._unsent_frames, self._frames_sent = [], self._frames_numbered
-        keep_from = int(in_use[in_use != BLANK].min())
-        numbers = first_frame, keep_from, self._stream
+        numbers = first_frame, int(in_use[in_use != BLANK].min()), self._stream
         return Chunk(self._source, version, columns, priority, frames, *numbers)
 
     def _first_stacks(self, observation: Arrays) -> Array:

@@ -56,6 +56,7 @@ class StepCollector:
             step = self._envs.step(actions)
             adder.add(actions, extras, step)
             self._observation = step.observation
+            self._state = policy.observe(self._state, step.reward)
             self._returns += step.reward
             self._lengths += 1
             if (ended := step.ended).any():
@@ -185,6 +186,7 @@ class AsyncCollector:
         assert stream.acted
         stream.adder.add(*stream.acted, step)
         stream.observation, stream.unsent = step.observation, stream.unsent + 1
+        stream.state = policy.observe(stream.state, step.reward)
         stream.score, stream.length = stream.score + float(step.reward[0]), stream.length + 1
         if step.ended[0]:
             if not step.skipped[0]:

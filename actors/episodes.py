@@ -21,6 +21,7 @@ class Episode:
     start: Arrays = field(default_factory=dict)
     began_at: float = 0.0
     reward: float = 0.0
+    last_reward: float = 0.0
     length: int = 0
     capped: bool = False
     info: Info = field(default_factory=dict)
@@ -33,7 +34,8 @@ class Episode:
     def begin(self, observations: Arrays, row: int) -> None:
         """Start from a row of `observations`. What a copy played before it crashed is dropped."""
         self.start, self.began_at = select(observations, slice(row, row + 1)), clock.now()
-        self.reward, self.length, self.trace, self.steps = 0.0, 0, _hash(observations, row), []
+        self.reward = self.last_reward = 0.0
+        self.length, self.trace, self.steps = 0, _hash(observations, row), []
 
 
 class EpisodePlayer:
@@ -95,7 +97,9 @@ class EpisodePlayer:
     def _act(self, rng: np.random.Generator) -> Array:
         if not (places := self._ready):
             return np.empty(0)
-        state = select(self._state, np.array(places))
+        if state := self._state:
+            rewards = np.array([self._playing[place].last_reward for place in places])
+            state = self._policy.observe(select(state, np.array(places)), rewards)
         actions, extras, state = self._policy.act(concatenate(self._observations), state, rng)
         for name, array in state.items():
             self._state[name][places] = array
@@ -116,7 +120,7 @@ class EpisodePlayer:
                 continue
             actions, extras, own = self._acted[place]
             self.steps += 1
-            episode.reward += reward
+            episode.reward, episode.last_reward = episode.reward + reward, reward
             episode.length += 1
             episode.capped = episode.length >= self._cap and not terminated
             is_over = episode.capped or terminated or truncated

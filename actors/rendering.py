@@ -47,6 +47,7 @@ def render_episode(
     for _ in range(config.max_episode_steps):
         action, _, state = policy.act(observation, state, rng)
         step = env.step(action)
+        state = policy.observe(state, step.reward)
         observation, score = step.observation, score + float(step.reward[0])
         yield Frame(Image.fromarray(env.image()), score, seconds)
         if step.ended[0]:

@@ -58,6 +58,11 @@ class Algorithm(Generic[C]):
         """Say whether it can choose this environment's kind of action."""
         return spec.is_numbered
 
+    @classmethod
+    def fits_episodes(cls, task: Task) -> bool:
+        """Say whether `defaults` reads `traits.episode_steps`, which takes some play to measure."""
+        return False
+
     def check(self) -> None:
         """Raise `RefusedError` if this environment cannot be learnt. A run has not begun yet."""
 

@@ -1,14 +1,15 @@
 """Deep Q-learning: Ape-X (Horgan et al. 2018), and DQN (Mnih et al. 2015) as its ablation."""
 
 import copy
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..actors.adders import Adder, NStepAdder
-from ..core.config.defaults import FULL_SIZE, Task, is_atari
+from ..core.config.defaults import SMALL_SCREEN, Task, is_atari
 from ..core.config.settings import (
     Count,
     Fraction,
@@ -46,12 +47,8 @@ _ON_CARTPOLE: Settings = {
     "eval.period_steps": 1_000,
     "eval.share": 20.0,
 }
-# With a quarter of the pixels, a minute holds far more steps, and each teaches about as much.
 _ON_ATARI: Settings = {
     "n_step": 3,
-    "env.screen_size": 42,
-    "network.convolutions": [[32, 6, 3], [64, 3, 2], [64, 3, 1]],
-    "network.hidden": [256],
     "exploration.decay_share": 0.05,
     "replay.capacity": 500_000,
     "learner.batch_size": 64,
@@ -59,8 +56,6 @@ _ON_ATARI: Settings = {
     "learner.target_period_steps": 1_024,
     "learner.broadcast_period_steps": 1_024,
     "learner.prefetch_samples": 512,
-    "eval.period_steps": 100_000,
-    "eval.share": 0.04,
 }
 _ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
@@ -73,8 +68,13 @@ _ON_ATARI_WITH_A_GPU: Settings = {
     "learner.broadcast_period_steps": 4_096,
     "learner.prefetch_samples": 2_048,
 }
+_ON_OTHERS: Settings = {
+    "exploration.decay_share": 0.02,
+    "exploration.max_repeats": 100,
+    "learner.averaging_share": 0.05,
+}
 # Rewards travel back one target period at a time, which then takes fewer steps.
-_ON_SLOW_VECTORS: Settings = {"learner.target_period_steps": 128, "exploration.decay_share": 0.02}
+_ON_VECTORS: Settings = {"learner.target_period_steps": 128}
 _APEX_BY_KIND = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}
 _PLAIN: Settings = {
     "n_step": 1,
@@ -192,7 +192,7 @@ class DQNTrainer(Trainer):
         self._optimizer = Optimizer(network, config.learner)
         # The rate is a tensor, because a CUDA graph would bake in a Python float.
         self._rate = torch.zeros((), device=network.device)
-        self._step = network.graphed(self._descend)
+        self._step: Callable[[Any], Update] = network.graphed(self._descend)
         self._synced_at = 0.0  # the update at which the last sync fell due
 
     def target(self, sample: Batch, next_outputs: Tensor, selector: Tensor) -> Tensor:
@@ -220,7 +220,7 @@ class DQNTrainer(Trainer):
         if self._selector:
             self._selector.copy_from(self.online)
 
-    def prepare(self, sample: Batch) -> list[DQNBatch]:
+    def prepare(self, sample: Batch) -> list[Any]:
         reached = self._target.inputs(sample.next_observation)
         outputs = self._target(reached)
         chooser = self._selector(reached) if self._selector else outputs
@@ -257,7 +257,9 @@ class DQNTrainer(Trainer):
         self.restore(state | {"online": policy, "target": policy, "synced_at": 0.0})
 
     def _descend(self, batch: DQNBatch) -> Update:
-        loss, q, target = self.loss(self.online(batch.inputs), batch)
+        return self._descended(*self.loss(self.online(batch.inputs), batch))
+
+    def _descended(self, loss: Tensor, q: Tensor, target: Tensor) -> Update:
         norm = self._optimizer.step(loss, self._rate)
         q, error = q.detach(), (target - q.detach()).abs()
         metrics = {"loss": loss.detach(), "q": q.mean(), "td_error": error.mean()}
@@ -273,23 +275,21 @@ class DQNTrainer(Trainer):
 class Apex(NetworkAgent[DQNConfig]):
     """Learns double, dueling, n-step Q-values from a prioritized replay."""
 
-    config_class = DQNConfig
+    config_class: ClassVar[type[DQNConfig]] = DQNConfig
     has_q_values = True
 
     @classmethod
     def defaults(cls, task: Task) -> Settings:
         settings = _APEX_BY_KIND.get(task.kind, {})
-        if task.has_slow_steps and task.traits and not task.traits.spec.has_images:
-            return _ON_SLOW_VECTORS | settings
+        if task.kind == "other" and task.traits:
+            return _ON_OTHERS | ({} if task.traits.spec.has_images else _ON_VECTORS)
         if not is_atari(task.env_id):
             return settings
-        settings = settings | _ON_ATARI
+        settings = settings | SMALL_SCREEN | _ON_ATARI
         if task.gpu_cores:  # more than 128 games would only wait for the replay
             games = min(max(32, 8 * task.gpu_cores), 128)
             settings |= _ON_ATARI_WITH_A_GPU | {"actors.envs": games}
-        if task.chosen.get("network.encoder") or task.chosen.get("env.screen_size") == FULL_SIZE:
-            settings |= {"env.screen_size": FULL_SIZE, "network.convolutions": None}
-        return settings
+        return settings | task.full_screen_if_asked
 
     def head(self, width: int) -> Head:
         return (DuelingHead if self.config.network.dueling else Head)(width, self.spec.action_count)

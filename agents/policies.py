@@ -32,7 +32,7 @@ class ExplorationConfig(Section):
     decay_share: Fraction = 0.05
     """Share of the budget over which each epsilon moves from `start` to where it settles."""
     max_repeats: Count = 1
-    """A random action is taken n times in a row with a chance of about 1 / n^2, up to this many."""
+    """Every second environment holds a random action for n steps, by 1 / n^2, up to this many."""
 
 
 def epsilon_ladder(config: ExplorationConfig, count: int) -> Array:
@@ -89,6 +89,8 @@ class ExploringPolicy(GreedyPolicy):
         self._exploration, self._envs = exploration, config.actors.envs_per_actor
         self._rows: slice | list[int] = slice(None)
         self._held, self._repeats = np.zeros((2, self._envs), np.int64)
+        # Some tasks need dithering and others persistence, so the environments take turns.
+        self._max_repeats = np.resize([1, exploration.max_repeats], self._envs)
         self.set_rank(actor, max(config.actor_count, actor + 1))
 
     def set_rank(self, rank: int, actors: int) -> None:
@@ -105,13 +107,14 @@ class ExploringPolicy(GreedyPolicy):
 
     def choose(self, preferences: Array, rng: np.random.Generator) -> tuple[Array, Arrays]:
         """Repeating a random action reaches further than dithering does (Dabney et al. 2021)."""
-        if (most := self._exploration.max_repeats) == 1:
+        if self._exploration.max_repeats == 1:
             return super().choose(preferences, rng)
         held, left, count = self._held[self._rows], self._repeats[self._rows], len(preferences)
         goes_on = (left > 0) & (preferences[np.arange(count), held] != -np.inf)
         held = np.where(goes_on, held, epsilon_greedy(preferences, 1.0, rng))
         # Starting less often keeps the share of random actions at about epsilon.
-        mean_repeats, epsilon = np.log(most) + np.euler_gamma, self.epsilon
+        most = self._max_repeats[self._rows]
+        mean_repeats, epsilon = np.log(most + 0.8) + 0.5, self.epsilon  # about 1 + ... + 1 / most
         starts = rng.random(count) < epsilon / (epsilon + (1 - epsilon) * mean_repeats)
         left = np.where(goes_on, left, starts * np.minimum(1 // (1 - rng.random(count)), most))
         self._held[self._rows], self._repeats[self._rows] = held, left - 1

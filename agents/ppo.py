@@ -4,6 +4,9 @@ The loss is the decoupled one of Hilton et al. 2022. It is clipped around the le
 the start of a round, and importance weights correct for the older policy that played.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +14,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..core.config.defaults import Task, is_atari
+from ..core.config.defaults import MAX_EPISODE_SPAN, SMALL_SCREEN, Task, is_atari
 from ..core.config.settings import (
     ActorsConfig,
     AdamConfig,
@@ -25,17 +28,18 @@ from ..core.config.settings import (
 from ..core.protocols import Policy
 from ..core.seeds import Purpose, random_stream
 from ..core.specs import MASK, EnvSpec
-from ..core.types import Arrays, Snapshot, State, map_arrays
+from ..core.types import Array, Arrays, Snapshot, State, map_arrays
 from ..learner.optimizer import Optimizer, ParameterGroup
 from ..learner.trainer import Batch, Trainer, Update
 from ..models.encoders import Tensors
-from ..models.inference import Inference
-from ..models.network import DenseCore, Head, Network, load_weights, weights_of
+from ..models.memory import RecurrentNetwork, Sequences
+from ..models.network import CPU, DenseCore, Head, Network, load_weights, weights_of
 from ..models.normalizers import ValueNormalizer
 from ..replay.queue import QueueSpec
 from ..replay.store import StoreSpec
 from .base import NetworkAgent
 from .distributions import FactoredDistribution, ModePolicy, SamplingPolicy
+from .memory import MemoryNetworkConfig, episode_steps, policy_for
 from .policy_gradient import PolicyConfig
 
 _MAX_IMPORTANCE = 2.0  # a step that the older policy seldom took must not swamp its minibatch
@@ -65,13 +69,7 @@ _ON_IMAGES: Settings = {
     "learner.batch_size": 256,
     "policy.entropy_bonus": 0.01,
 }
-_ON_ATARI: Settings = {
-    "env.screen_size": 42,
-    "network.convolutions": [[32, 6, 3], [64, 3, 2], [64, 3, 1]],
-    "network.hidden": [256],
-    "eval.period_steps": 100_000,
-    "eval.share": 0.04,
-}
+_WITH_A_MEMORY: Settings = {"network.hidden": [64], "learner.batch_size": 512}
 
 
 def advantages(errors: Tensor, decays: Tensor, following: Tensor) -> Tensor:
@@ -129,6 +127,7 @@ class PPOPolicyConfig(PolicyConfig):
 class PPOConfig(NetworkAgentConfig):
     """Holds the settings of `ppo`."""
 
+    network: MemoryNetworkConfig = MemoryNetworkConfig()
     actors: RoundActorsConfig = RoundActorsConfig()
     learner: PPOLearnerConfig = PPOLearnerConfig()
     policy: PPOPolicyConfig = PPOPolicyConfig()
@@ -170,6 +169,7 @@ class Minibatch(NamedTuple):
     importance: Tensor
     advantage: Tensor
     target: Tensor
+    sequences: Sequences | None = None
 
 
 class PPOTrainer(Trainer):
@@ -177,7 +177,8 @@ class PPOTrainer(Trainer):
 
     def __init__(self, config: PPOConfig, spec: EnvSpec, actor: Network) -> None:
         self.config, self.actor = config, actor
-        self.critic = Critic(actor.encoder.width, config).to(actor.device)
+        width = actor.head.in_features if config.network.memory else actor.encoder.width
+        self.critic = Critic(width, config).to(actor.device)
         self._distribution = FactoredDistribution(spec, actor.device)
         group = ParameterGroup([*actor.parameters(), *self.critic.parameters()])
         self._optimizer = Optimizer([group], config.learner)
@@ -190,13 +191,9 @@ class PPOTrainer(Trainer):
     def update(self, batch: Batch, learning_rate: float) -> Update:
         self._rate.fill_(learning_rate)
         self.updates += 1
-        steps, learner = self.whole_round(batch), self.config.learner
-        size, results = min(learner.batch_size, len(batch)), []
+        steps = self.whole_round(batch)
         rng = random_stream(self.config.seed, Purpose.SAMPLING, self.updates)
-        orders = np.array([rng.permutation(len(batch)) for _ in range(learner.epochs)])
-        whole_batches = orders[:, : len(batch) // size * size].reshape(-1, size)
-        for rows in torch.from_numpy(whole_batches).to(self.actor.device):
-            results.append(self._step(_rows_of(steps, rows)))
+        results = [self._step(minibatch) for minibatch in self._minibatches(steps, rng)]
         metrics = map_arrays(lambda *each: torch.stack(each).mean(), *results)
         value = steps.target.mean() * self.critic.normalizer.unit
         return Update(metrics | {"q": value, "importance": steps.importance.mean()})
@@ -206,15 +203,12 @@ class PPOTrainer(Trainer):
         """Move the normalizers first, so that the ratio is 1 until a gradient step changes it."""
         actor, critic, following = self.actor, self.critic, batch.extras["following"]
         actor.track(batch.observation)
-        inputs, allowed = actor.inputs(batch.observation), batch.observation.get(MASK)
-        outputs, values = self._outputs(inputs)
+        inputs, outputs, values, next_values = self._first_pass(batch)
+        allowed = batch.observation.get(MASK)
         log_pi, _ = self._distribution.evaluate(outputs, batch.action, allowed)
         played, _ = self._distribution.evaluate(batch.extras["outputs"], batch.action, allowed)
         importance = (log_pi - played).exp().clamp(max=_MAX_IMPORTANCE)
 
-        next_values = values[torch.arange(len(batch), device=actor.device) + following]
-        last: Tensors = {name: x[following == 0] for name, x in batch.next_observation.items()}
-        next_values[following == 0] = self._outputs(actor.inputs(last))[1]
         unit = critic.normalizer.unit
         errors = batch.reward + unit * (batch.discount * next_values - values)
         advantage = advantages(errors, batch.discount * self.config.policy.gae_lambda, following)
@@ -227,7 +221,7 @@ class PPOTrainer(Trainer):
         )
 
     def loss(self, batch: Minibatch) -> tuple[Tensor, Tensors]:
-        policy, (outputs, values) = self.config.policy, self._outputs(batch.inputs)
+        policy, (outputs, values) = self.config.policy, self._outputs(batch.inputs, batch.sequences)
         log_pi, entropies = self._distribution.evaluate(outputs, batch.action, batch.allowed)
         ratio, entropy = (log_pi - batch.log_pi).exp(), entropies.mean()
         gain = (batch.importance * clipped_objective(ratio, batch.advantage, policy.clip)).mean()
@@ -252,7 +246,26 @@ class PPOTrainer(Trainer):
         load_weights(self.critic, state["critic"])
         self._optimizer.restore(state["optimizer"])
 
-    def _outputs(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _first_pass(self, batch: Batch) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
+        """Give each step's inputs, the actor's outputs, its value, and the value where it led."""
+        inputs, following = self.actor.inputs(batch.observation), batch.extras["following"]
+        outputs, values = self._outputs(inputs)
+        next_values = values[torch.arange(len(batch), device=values.device) + following]
+        last: Tensors = {name: x[following == 0] for name, x in batch.next_observation.items()}
+        next_values[following == 0] = self._outputs(self.actor.inputs(last))[1]
+        return inputs, outputs, values, next_values
+
+    def _minibatches(self, steps: Minibatch, rng: np.random.Generator) -> Iterator[Minibatch]:
+        count, learner = len(steps.action), self.config.learner
+        size = min(learner.batch_size, count)
+        orders = np.array([rng.permutation(count) for _ in range(learner.epochs)])
+        whole_batches = orders[:, : count // size * size].reshape(-1, size)
+        for rows in torch.from_numpy(whole_batches).to(self.actor.device):
+            yield _rows_of(steps, rows)
+
+    def _outputs(
+        self, inputs: list[Tensor], sequences: Sequences | None = None
+    ) -> tuple[Tensor, Tensor]:
         actor, critic = self.actor, self.critic
         with actor.body_precision():
             features = actor.encoder.forward(inputs)
@@ -264,9 +277,60 @@ class PPOTrainer(Trainer):
         return metrics | {"gradient_norm": self._optimizer.step(loss, self._rate)}
 
 
-def _rows_of(steps: Minibatch, rows: Tensor) -> Minibatch:
-    columns = (None if column is None else column[rows] for column in steps[1:])
-    return Minibatch._make(([each[rows] for each in steps.inputs], *columns))
+def _rows_of(steps: Minibatch, rows: Tensor, sequences: Sequences | None = None) -> Minibatch:
+    columns = (None if column is None else column[rows] for column in steps[1:-1])
+    return Minibatch._make(([each[rows] for each in steps.inputs], *columns, sequences))
+
+
+def in_sequences(following: Array) -> tuple[Array, Array]:
+    """Give an order that puts each episode's steps of a round together, and how many each has."""
+    last = np.arange(len(following)) + following
+    for _ in range(len(following).bit_length()):
+        last = last[last]
+    return np.argsort(last, kind="stable"), np.unique(last, return_counts=True)[1]
+
+
+class RecurrentPPOTrainer(PPOTrainer):
+    """Unrolls each episode's part of a round from its actor's state. The critic shares the GRU."""
+
+    actor: RecurrentNetwork
+
+    def __init__(self, config: PPOConfig, spec: EnvSpec, actor: RecurrentNetwork) -> None:
+        super().__init__(config, spec, actor)
+        self._spec, self._step = spec, self._descend  # its shapes vary, so it has no CUDA graph
+
+    @torch.no_grad()
+    def whole_round(self, batch: Batch) -> Minibatch:
+        order, lengths = in_sequences(batch.extras["following"].numpy(force=True))
+        batch = batch.map(lambda column: column[order])
+        batch.extras["following"].clamp_(max=1)
+        self.actor.memory.reward_normalizer.track(batch.reward[:, None])
+        states = batch.extras["state"][lengths.cumsum() - lengths]
+        self._closed = closed, _, rows = Sequences.of_steps(self._spec, batch, lengths, states)
+        sequences = replace(closed, lengths=lengths, last_step=closed.last_step[rows])
+        return super().whole_round(batch)._replace(sequences=sequences)
+
+    def _first_pass(self, batch: Batch) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
+        sequences, seen, rows = self._closed
+        outputs, values = self._outputs(inputs := self.actor.inputs(seen), sequences)
+        return [each[rows] for each in inputs], outputs[rows], values[rows], values[rows + 1]
+
+    def _minibatches(self, steps: Minibatch, rng: np.random.Generator) -> Iterator[Minibatch]:
+        assert steps.sequences
+        count, learner = len(steps.sequences.lengths), self.config.learner
+        parts = min(max(1, len(steps.action) // learner.batch_size), count)
+        for _ in range(learner.epochs):
+            for chosen in np.array_split(rng.permutation(count), parts):
+                sequences, rows = steps.sequences.pick(chosen)
+                yield _rows_of(steps, rows, sequences)
+
+    def _outputs(
+        self, inputs: list[Tensor], sequences: Sequences | None = None
+    ) -> tuple[Tensor, Tensor]:
+        assert sequences
+        hidden, critic = self.actor.unrolled(inputs, sequences), self.critic
+        values = critic.head.forward(critic.core.forward(hidden)).squeeze(1)
+        return self.actor.head.forward(hidden), values
 
 
 class PPO(NetworkAgent[PPOConfig]):
@@ -279,14 +343,24 @@ class PPO(NetworkAgent[PPOConfig]):
         return True
 
     @classmethod
+    def fits_episodes(cls, task: Task) -> bool:
+        return bool(task.chosen.get("network.memory")) and "actors.round_length" not in task.chosen
+
+    @classmethod
     def defaults(cls, task: Task) -> Settings:
         settings, spec = _DEFAULTS.copy(), task.traits and task.traits.spec
         if spec and spec.continuous:
             settings |= _ON_CONTINUOUS | ({} if task.chosen.get("minutes") else {"steps": _STEPS})
         if is_atari(task.env_id) or (spec and spec.has_images):
             settings |= _ON_IMAGES
-        if is_atari(task.env_id) and not task.chosen.get("network.encoder"):
-            settings |= _ON_ATARI
+        elif task.chosen.get("network.memory"):
+            settings |= _WITH_A_MEMORY
+        if task.chosen.get("network.memory"):  # so that most episodes lie within one round
+            settings["actors.round_length"] = min(
+                max(2 * episode_steps(task), 64), MAX_EPISODE_SPAN
+            )
+        if is_atari(task.env_id):
+            settings |= SMALL_SCREEN | task.full_screen_if_asked
         return settings
 
     @property
@@ -296,14 +370,24 @@ class PPO(NetworkAgent[PPOConfig]):
     def head(self, width: int) -> Head:
         return FactoredHead(width, self.spec)
 
+    def network(self, device: torch.device = CPU) -> Network:
+        config, clips = self.config.network, self.config.actors.clip_rewards
+        if config.memory:
+            return RecurrentNetwork(self.spec, config, self.head, config.memory, clips, device)
+        return super().network(device)
+
     def training_policy(self, actor: int, device: torch.device) -> Policy:
-        return SamplingPolicy(Inference(self.network(device), whole=True), self.spec)
+        sampler = partial(SamplingPolicy, spec=self.spec)
+        return policy_for(self.network(device), self.spec, sampler, whole=True)
 
     def evaluation_policy(self, device: torch.device) -> Policy:
-        return ModePolicy(Inference(self.network(device)), self.spec, self.config.eval.epsilon)
+        mode = partial(ModePolicy, spec=self.spec, epsilon=self.config.eval.epsilon)
+        return policy_for(self.network(device), self.spec, mode)
 
     def store(self) -> StoreSpec:
         return QueueSpec(self.config, self.config.actors.max_policy_lag)
 
     def trainer(self, device: torch.device) -> Trainer:
-        return PPOTrainer(self.config, self.spec, self.network(device))
+        if isinstance(network := self.network(device), RecurrentNetwork):
+            return RecurrentPPOTrainer(self.config, self.spec, network)
+        return PPOTrainer(self.config, self.spec, network)

@@ -15,6 +15,7 @@ from .base import Agent, Algorithm
 from .dqn import DQN, Apex, DuelingDQN
 from .ppo import PPO
 from .q_learning import QLearning
+from .r2d2 import R2D2
 from .reinforce import Reinforce
 from .sac import SAC
 
@@ -27,6 +28,7 @@ AGENTS: dict[str, type[Agent[Any]]] = {
     "actor-critic": ActorCritic,
     "ppo": PPO,
     "sac": SAC,
+    "r2d2": R2D2,
 }
 USUAL_AGENTS = ("apex", "ppo", "sac")
 """A run that names no agent gets one of these. Where steps are cheap, the earlier is quicker."""

@@ -42,7 +42,6 @@ _TEMPERATURE_RATE_FACTOR = 2.0
 _REWARDS_PER_VALUE = 10.0  # the critics' unit, so that their outputs stay near 1
 
 _DEFAULTS: Settings = {
-    "n_step": 3,
     "replay.alpha": 0,
     "learner.adam_epsilon": 1e-8,
 }

@@ -11,6 +11,7 @@ import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..actors.evaluator import Evaluator
+from ..agents.memory import MemoryPolicy
 from ..agents.registry import make_agent, restore_config
 from ..core.config.defaults import is_atari
 from ..core.config.settings import Config, HeldOutConfig, Settings
@@ -30,6 +31,7 @@ from ..envs.probe import closed_batch, probe
 from ..envs.processes import CopyRecovery
 from ..envs.spaces import SpaceAdapter, given_mask
 from ..envs.vector_view import RowInfo
+from ..models.memory import STATE
 from ..models.network import CPU
 
 _FOR_ONE_COMMAND = ("eval.epsilon", "eval.max_episode_steps")
@@ -59,35 +61,94 @@ class TrainedPolicy:
         (twin := copy.copy(self))._load(snapshot)
         return twin
 
-    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """Give the best allowed action. `info` is needed only where it holds the action mask."""
-        best = self.spec.best_actions(self.preferences(observation, info)[None])
+    @property
+    def has_memory(self) -> bool:
+        return isinstance(self.policy, MemoryPolicy)
+
+    def reset(self) -> None:
+        """Begin an episode. A policy with a memory forgets the last one."""
+        self._state: Array | None = None
+
+    def initial_state(self, count: int) -> Array:
+        """Give the state of `count` new episodes for `act_batch`, which is a row of zeros each."""
+        if not self.has_memory:
+            raise RefusedError(f"this {self.config.algo} policy has no memory, and so no state")
+        return self.policy.initial_state(count)[STATE]
+
+    def act(
+        self, observation: Any, info: Mapping[str, Any] | None = None, reward: float | None = None
+    ) -> Any:
+        """Give the best allowed action. `info` is needed only where it holds the action mask.
+
+        A policy with a memory also needs the `reward` of its last action, if there was one.
+        """
+        best = self.spec.best_actions(self.preferences(observation, info, reward)[None])
+        if isinstance(self.policy, MemoryPolicy):
+            self._state = self.policy.state_after(best)[STATE]
         return self.spaces.actions.decode(best)[0]
 
-    def act_batch(self, observations: Any, info: Any = None) -> Any:
+    def act_batch(
+        self, observations: Any, info: Any = None, rewards: Any = None, state: Array | None = None
+    ) -> Any:
         """Act on a list of observations, or on a `VectorEnv`'s batch, and give a batch of actions.
 
-        `info` is that environment's, or a list with one for each observation.
+        `info` is that environment's, or a list with one for each observation. A policy with a
+        memory takes the last `rewards` and the `state`, and gives the actions and the next state.
         """
         rows = unbatched(self.spaces.space, observations)
         if not isinstance(info, list):
             info = [info and RowInfo(info, row) for row in range(len(rows))]
-        best = self.spec.best_actions(self.policy.preferences(self._read(rows, info)))
-        actions, space = self.spaces.actions.decode(best), self.spaces.actions.space
-        return concatenate(space, actions, create_empty_array(space, len(actions)))
+        if self.has_memory and state is None:
+            raise RefusedError(
+                "this policy has a memory, so pass `state`, at first `initial_state`"
+            )
+        seen = self._read(rows, info) | self._rewarded(state, rewards, len(rows))
+        best, space = (
+            self.spec.best_actions(self.policy.preferences(seen)),
+            self.spaces.actions.space,
+        )
+        actions = concatenate(
+            space, self.spaces.actions.decode(best), create_empty_array(space, len(rows))
+        )
+        if isinstance(self.policy, MemoryPolicy):
+            return actions, self.policy.state_after(best)[STATE]
+        return actions
 
-    def q_values(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+    def q_values(
+        self, observation: Any, info: Mapping[str, Any] | None = None, reward: float | None = None
+    ) -> Array:
         """Give each action's value in the environment's units of reward, or -inf if forbidden."""
         if not self.agent.has_q_values:
             raise RefusedError(f"{self.config.algo} learns a policy, and no Q-values")
-        return self.preferences(observation, info)
+        return self.preferences(observation, info, reward)
 
-    def preferences(self, observation: Any, info: Mapping[str, Any] | None = None) -> Array:
+    def preferences(
+        self, observation: Any, info: Mapping[str, Any] | None = None, reward: float | None = None
+    ) -> Array:
         """Give Q-values, or a policy's logits and then its continuous values from -1 to 1."""
-        return np.asarray(self.policy.preferences(self._read([observation], [info]))[0])
+        seen = self._read([observation], [info]) | self._rewarded(self._state, reward, 1)
+        return np.asarray(self.policy.preferences(seen)[0])
+
+    def _rewarded(self, state: Array | None, rewards: Any, count: int) -> Arrays:
+        """Give the state to act in. A row of zeros is a new episode's, and takes no reward."""
+        if state is None:
+            return {}
+        state, expected = np.asarray(state, np.float32), self.initial_state(count).shape
+        if state.shape != expected:
+            raise RefusedError(f"the state has the shape {state.shape}, and should have {expected}")
+        if rewards is None and state.any():
+            raise RefusedError(
+                "this policy has a memory, and learnt to read the reward of its last action: pass "
+                "that too. At the start of an episode, call `reset` instead"
+            )
+        rewards = np.zeros(count) if rewards is None else np.asarray(rewards, float).reshape(-1)
+        if rewards.shape != (count,) or not np.isfinite(rewards).all():
+            raise RefusedError(f"the policy needs {count} finite rewards, and was given {rewards}")
+        return self.policy.observe({STATE: state}, rewards * state.any(1))
 
     def _load(self, snapshot: Snapshot) -> None:
         self.snapshot, self.policy = snapshot, self.agent.evaluation_policy(CPU)
+        self.reset()
         try:
             self.policy.load(snapshot)
         except RuntimeError as error:

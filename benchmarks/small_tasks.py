@@ -79,14 +79,14 @@ TASKS = {
     "MountainCar": Task(
         "MountainCar-v0",
         -110,
-        "zoo-ppo",
+        "ppo",
         ppo(16, 16, 64, 4, 0.99, 0.98),
         dqn(4e-3, 128, 10_000, 1_000, 0.98, 600, 16, 8, 0.2, 0.07, 120_000),
     ),
     "LunarLander": Task(
         "LunarLander-v3",
         200,
-        "ppo",
+        "zoo-ppo",
         ppo(16, 1_024, 64, 4, 0.999, 0.98, ent_coef=0.01, normalize=False),
         dqn(6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1, 100_000),
     ),
@@ -127,6 +127,7 @@ def train_peer(name: str, task: Task, seed: int) -> bool:
             from minigrid.wrappers import ImgObsWrapper
 
             env = gymnasium.wrappers.FlattenObservation(ImgObsWrapper(env))
+            env = gymnasium.wrappers.DtypeObservation(env, np.float32)  # or its buffer holds bytes
         return env
 
     torch.set_num_threads(1)  # its networks are too small to gain from two

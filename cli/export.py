@@ -15,9 +15,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_target_file(arguments.to, ".onnx", ".pt2")
     folder = RunFolder.open(arguments.run)
-    from ..analysis.export import CHECKED_OBSERVATIONS, export
+    from ..analysis.export import export
 
-    export(folder, "last" if arguments.last else "best", arguments.to)
-    agreement = f"It agrees with the policy on {CHECKED_OBSERVATIONS} observations."
-    print(f"Wrote {arguments.to}. {agreement}")
+    checked = export(folder, "last" if arguments.last else "best", arguments.to)
+    print(f"Wrote {arguments.to}. It agrees with the policy on {checked:,} observations.")
     return 0

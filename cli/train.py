@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..training.requests import Request
 
 _ALGOS = (
-    "apex, ppo, sac, dqn, dueling-dqn, q-learning, reinforce, actor-critic or file.py:Name "
+    "apex, ppo, sac, r2d2, dqn, dueling-dqn, q-learning, reinforce, actor-critic or file.py:Name "
     "(default: apex for discrete actions, and otherwise ppo or sac)"
 )
 FLAGS = {

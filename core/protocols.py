@@ -45,6 +45,10 @@ class Policy(ABC):
         """Give the recurrent state that `count` new episodes start with, if there is any."""
         return {}
 
+    def observe(self, state: Arrays, reward: Array) -> Arrays:
+        """Give the state that `act` gave, with whatever it keeps of the reward that followed."""
+        return state
+
     def set_progress(self, progress: float, metrics: Metrics) -> None:  # noqa: B027
         """Move the schedules to `progress`, from 0 to 1, and add any metrics to report."""
 

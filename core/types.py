@@ -1,7 +1,7 @@
 """Defines the values that pass between parts. All are host data, so any backend can carry them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -121,6 +121,10 @@ class Transitions(Generic[T]):
     def map(self, function: Callable[[T], U]) -> "Transitions[U]":
         return cast("Transitions[U]", map_arrays(function, self))
 
+    def rows(self, rows: Any) -> "Transitions[T]":
+        """Give some of the steps, without their extras."""
+        return replace(self, extras={}).map(lambda column: cast(Any, column)[rows])
+
     def __len__(self) -> int:
         return len(cast(Array, self.reward))
 
@@ -145,6 +149,8 @@ class Chunk:
     """No later chunk refers to a frame below this number."""
     stream: int = 0
     """Where an actor's environments keep their own paces, each numbers its frames by itself."""
+    steps: int | None = None
+    """This many steps were played. It is set if the rows are not one for each step."""
 
 
 @dataclass(frozen=True)

@@ -136,6 +136,21 @@ class AtariBatch:
         self._games.close()
 
 
+class AtariEnv:
+    """Shows one game as a user of a policy sees it: by Gymnasium's methods, at the full size."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self._game = AtariBatch(config.model_copy(update={"screen_size": FULL_SIZE}), 1)
+        self.close = self._game.close
+
+    def reset(self, seed: int) -> tuple[Array, dict[str, Any]]:
+        return self._game.reset(np.array([seed]))["screen"][0], {}
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        step = self._game.step(np.array([action]))
+        return step.reached["screen"][0], step.reward[0], step.terminated[0], step.truncated[0], {}
+
+
 class RenderedAtari(AtariBatch):
     """Plays a twin game in full colour to render from, since the native environment cannot."""
 

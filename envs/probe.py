@@ -15,13 +15,13 @@ import gymnasium
 import numpy as np
 import psutil
 
-from ..core.config.defaults import EnvCost, EnvTraits, is_atari
+from ..core.config.defaults import MAX_EPISODE_SPAN, EnvCost, EnvTraits, is_atari
 from ..core.config.loading import suggest
 from ..core.config.presets import PRESETS
 from ..core.config.settings import EnvConfig
 from ..core.errors import RefusedError
 from ..core.seeds import keeping_globals
-from ..core.specs import EnvSpec
+from ..core.specs import MASK, EnvSpec
 from .atari import AtariBatch
 from .gym_batch import SEVERAL_COPIES, GymBatch
 from .processes import ProcessBatch
@@ -29,6 +29,8 @@ from .vector_view import VectorView
 
 _PROBE_STEPS = 2
 _MEASURED_STEPS = 5
+_PROBED_EPISODES, _MIN_VARYING_STEPS = 5, 32
+_MAX_STEP_SECONDS = 0.05  # with slower steps, whole episodes are not probed
 _CONFIRMATIONS = 8  # an environment that ignores its seed may look disturbed once by chance
 _RESET_ARGUMENTS = re.compile(r"reset\(\) got an unexpected keyword argument '(seed|options)'")
 _NOT_THE_USERS = (Path(__file__).resolve().parents[1], Path(gymnasium.__file__).resolve().parent)
@@ -72,6 +74,25 @@ def probe_traits(config: EnvConfig, thorough: bool = False) -> EnvTraits:
         if interferes:
             _check_two_processes(looking)
         return traits
+
+
+def probe_episode_steps(config: EnvConfig, traits: EnvTraits) -> int | None:
+    """Give the time limit if a memory can span it, or else the longest of a few random episodes."""
+    if traits.time_limit and traits.time_limit <= MAX_EPISODE_SPAN:
+        return traits.time_limit
+    if is_atari(config.id) or traits.cost.step_seconds > _MAX_STEP_SECONDS:
+        return None
+    rng, lengths = np.random.default_rng(0), [0]
+    with refusing(f"the environment {config.id!r}"), closing(GymBatch(config, 1)) as batch:
+        observation, spec = batch.reset(np.zeros(1, int)), batch.spec
+        while len(lengths) <= _PROBED_EPISODES and lengths[-1] < MAX_EPISODE_SPAN:
+            preferences = rng.uniform(-1, 1, (1, spec.action_width))
+            preferences[:, : sum(spec.choices)] += 2 * observation.get(MASK, 0)
+            step = batch.step(spec.best_actions(preferences))
+            observation, lengths[-1] = step.observation, lengths[-1] + 1
+            lengths += [0] * int(step.ended[0])
+    # If they vary, a better policy's episodes may be longer still.
+    return max(lengths) if len({*lengths[:-1]}) <= 1 else max(*lengths, _MIN_VARYING_STEPS)
 
 
 class _Usage(NamedTuple):

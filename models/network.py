@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from ..core.config.settings import NetworkConfig
 from ..core.specs import EnvSpec
-from ..core.types import Array, Arrays
+from ..core.types import Array, Arrays, Library
 from .cuda_graphs import P, R, graphed
 from .encoders import ObservationEncoder, Tensors
 from .normalizers import ValueNormalizer
 
 CPU = torch.device("cpu")
+TORCH = Library(torch, lambda tensor, dtype: tensor.to(getattr(torch, dtype)))
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -119,9 +120,14 @@ class Network(nn.Module):
         return torch.autocast(self.device.type, torch.bfloat16) if is_bf16 else nullcontext()
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        """Give the head's outputs. Values are in the units of the rewards."""
+        return self.scaled_head(self.body(inputs))
+
+    def body(self, inputs: list[Tensor]) -> Tensor:
         with self.body_precision():
-            hidden = self.core.forward(self.encoder.forward(inputs))
+            return self.core.forward(self.encoder.forward(inputs))
+
+    def scaled_head(self, hidden: Tensor) -> Tensor:
+        """Give the head's outputs. Values are in the units of the rewards."""
         outputs: Tensor = self.head.forward(hidden)
         return outputs * self.value_normalizer.unit if self.value_normalizer else outputs
 

@@ -89,6 +89,9 @@ def network_size(config: NetworkConfig, spec: EnvSpec) -> tuple[int, int]:
     encoders = [_encoder_size(field, config) for field in fields]
     weights, activations, width = (sum(each[i] for each in encoders) for i in range(3))
     widths = (width, *config.hidden, spec.action_width)
+    if units := getattr(config, "memory", 0):  # a GRU has three gates
+        weights += 3 * units * (units + config.hidden[-1] + spec.action_width)
+        activations += 8 * units + spec.action_width
     return weights + sum(a * b for a, b in pairwise(widths)), activations + sum(widths)
 
 

@@ -100,8 +100,8 @@ class FrameStore:
         return {name: translate(chunk.columns[name]) for name in _OBSERVATIONS}
 
     def holds(self, ids: Array) -> Array:
-        """Whether each observation is whole. ids: [batch, stack]."""
-        return np.asarray((self.ring.holds(ids) | (ids == BLANK)).all(1))
+        """Say whether each row's observations are whole. ids: [batch, ..., stack]."""
+        return np.asarray((self.ring.holds(ids) | (ids == BLANK)).all(_within_a_row(ids)))
 
     def observations(self, ids: Array) -> Arrays:
         """ids: [batch, stack]."""
@@ -111,6 +111,10 @@ class FrameStore:
             name: columns[name].take(rows[:, -field.stack :] if field.stack else rows[:, -1], 0)
             for name, field in self._fields.items()
         }
+
+
+def _within_a_row(ids: Array) -> tuple[int, ...]:
+    return tuple(range(1, ids.ndim))
 
 
 def transition_columns(spec: EnvSpec, extras: Mapping[str, Field]) -> dict[str, Field]:
@@ -133,11 +137,11 @@ class PrioritizedBuffer:
         alpha: float,
         beta: float,
         rng: np.random.Generator,
-        extras: Mapping[str, Field] | None = None,
+        columns: dict[str, Field] | None = None,
     ) -> None:
         self._capacity, self._alpha, self._beta, self._rng = capacity, alpha, beta, rng
         self._frames = FrameStore(spec, frame_capacity)
-        self._rows = Ring("transitions", transition_columns(spec, extras or {}), capacity)
+        self._rows = Ring("transitions", columns or transition_columns(spec, {}), capacity)
         self._tree = SumTree(capacity)
         self._oldest_frame = np.full(capacity, _EMPTY)
         self._no_frame_needed_below = _EMPTY
@@ -166,9 +170,8 @@ class PrioritizedBuffer:
         slots = self._tree.find(fractions.reshape(-1))
         chances = self._tree.values[slots].reshape(batches, batch_size)
         importance = (chances.min(1, keepdims=True) / chances) ** self._beta
-        columns: dict[str, Any] = {name: c.take(slots, 0) for name, c in self._rows.columns.items()}
+        columns = self._gather(slots, importance.reshape(-1).astype(np.float32))
         columns |= {name: self._frames.observations(columns[name]) for name in _OBSERVATIONS}
-        columns["importance"] = importance.reshape(-1).astype(np.float32)
         return Sample(Transitions.from_columns(columns), progress, self._rows.ids_in(slots))
 
     def update_priorities(self, ids: Array, priorities: Array) -> None:
@@ -201,6 +204,10 @@ class PrioritizedBuffer:
         power = self._alpha / state["alpha"] if state["alpha"] else 1
         self._admit(slots[whole], scaled[whole] ** power)
 
+    def _gather(self, slots: Array, importance: Array) -> dict[str, Any]:
+        columns = {name: column.take(slots, 0) for name, column in self._rows.columns.items()}
+        return columns | {"importance": importance}
+
     def _scaled(self, priorities: Array, source: str) -> Array:
         if not (np.isfinite(priorities) & (priorities >= 0)).all():
             raise NotFiniteError(f"{source} sent a priority that is NaN, infinite or negative")
@@ -208,7 +215,7 @@ class PrioritizedBuffer:
 
     def _admit(self, slots: Array, scaled: Array) -> None:
         frames = self._rows.columns["observation"][slots]
-        oldest = np.where(frames == BLANK, _EMPTY, frames).min(1)
+        oldest = np.where(frames == BLANK, _EMPTY, frames).min(_within_a_row(frames))
         self.size += int((self._oldest_frame[slots] == _EMPTY).sum())
         self._oldest_frame[slots] = oldest
         self._tree.set(slots, scaled)

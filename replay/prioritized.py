@@ -44,13 +44,16 @@ class RateLimiter:
 class ReplaySpec(StoreSpec):
     """Describes the prioritized replay. `extras` are the agent's own columns in it."""
 
+    buffer_class = PrioritizedBuffer
+
     def __init__(
         self, config: OffPolicyConfig, env: EnvSpec, extras: Mapping[str, Field] | None = None
     ) -> None:
-        self.env, self.extras, self.seed = env, dict(extras or {}), config.seed
+        self.env, self.seed, self.columns = env, config.seed, transition_columns(env, extras or {})
         own = {key: getattr(config.replay, key) for key in ReplayConfig.model_fields}
         self.replay = ReplayConfig(**own)  # an agent's subclass would need the agent to unpickle
-        self.batch_size = config.learner.batch_size
+        self.batch_size = self.rows_per_batch = config.learner.batch_size
+        self.row_capacity = config.replay.capacity
         self.batches_per_fetch = config.batches_per_fetch
         self.broadcast_period = config.updates_in(config.learner.broadcast_period_steps)
         # Room for a fetch and a chunk on each side, so that neither waits on the other's latency.
@@ -65,9 +68,9 @@ class ReplaySpec(StoreSpec):
 
     @property
     def nbytes(self) -> int:
-        row = sum(field.nbytes for field in transition_columns(self.env, self.extras).values())
+        row = sum(field.nbytes for field in self.columns.values())
         frames = (self.frame_capacity + 1) * (self.env.frame_bytes + _ID_BYTES)
-        return frames + (self.replay.capacity + 1) * (row + _SLOT_BYTES)
+        return frames + (self.row_capacity + 1) * (row + _SLOT_BYTES)
 
     def build(self, budget: Budget) -> "Replay":
         return Replay(self, budget)
@@ -78,10 +81,11 @@ class Replay(Store):
 
     def __init__(self, spec: ReplaySpec, budget: Budget) -> None:
         replay, rng = spec.replay, random_stream(spec.seed, Purpose.SAMPLING)
-        sizes, exponents = (replay.capacity, spec.frame_capacity), (replay.alpha, replay.beta)
-        self.buffer = PrioritizedBuffer(spec.env, *sizes, *exponents, rng, spec.extras)
+        sizes, exponents = (spec.row_capacity, spec.frame_capacity), (replay.alpha, replay.beta)
+        self.buffer = spec.buffer_class(spec.env, *sizes, *exponents, rng, spec.columns)
         super().__init__(budget, self.buffer.rings)
         self._batch_size, self._max_batches = spec.batch_size, spec.batches_per_fetch
+        self._rows_per_batch = spec.rows_per_batch
         self._limiter = RateLimiter(replay.samples_per_step, replay.warmup_steps, spec.max_credit)
         self._version = 0  # the learner's, once it has learnt all that it has drawn
 
@@ -107,6 +111,8 @@ class Replay(Store):
             return False
         with self.metrics.busy("replay"):
             added = self.buffer.add(chunk, self._steps_left)
+            if chunk.steps is not None:
+                added = min(chunk.steps, self._steps_left or chunk.steps)
             self._limiter.add_steps(self._steps, self._steps + added)
             self._steps += added
             self.metrics.add("replay/first_priority", chunk.priority.sum(), len(chunk.priority))
@@ -117,13 +123,14 @@ class Replay(Store):
         if not (batches := self.batches_ready()):
             return None
         with self.metrics.busy("replay"):
-            sample = self.buffer.sample(batches, self._batch_size, self.progress)
+            sample = self.buffer.sample(batches, self._rows_per_batch, self.progress)
             count = len(sample.transitions)
             self._samples += count
             self._limiter.credit -= count
             self._version += batches
+            steps_per_row = self._batch_size / self._rows_per_batch
             ages = self.buffer.added - np.asarray(sample.ids)
-            self.metrics.add("replay/sample_age_steps", ages.sum(), count)
+            self.metrics.add("replay/sample_age_steps", ages.sum() * steps_per_row, len(ages))
             self.metrics.add("replay/importance_weight", sample.transitions.importance.sum(), count)
         return sample
 

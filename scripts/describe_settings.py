@@ -34,7 +34,7 @@ declared = {}
 for agent in AGENTS.values():
     declared = declared_settings(agent.config_class) | declared
 sections = ["", "env", "network", "actors", "exploration", "replay", "learner", "policy", "table"]
-sections += ["eval", "recovery"]
+sections += ["eval", "eval.env", "tracking", "recovery"]
 for name in sorted(declared, key=lambda name: sections.index(name.rpartition(".")[0])):
     field = declared[name]
     default = "" if field.is_required() else f"`{json.dumps(field.default)}`"

@@ -141,7 +141,9 @@ class BestPolicyTracker:
         least_steps = min(config.least_steps, int(_LEAST_STEPS_SHARE * self.started_at))
         if not self._confirming:
             self._enough_episodes = min(played * least_steps // steps, MAX_EPISODES)
-            if self._enough_episodes > 2 * played:  # or a lucky score might never be beaten
+            # More episodes tell a lucky score from a good one. Equal returns at a tie need none.
+            is_stuck = score.mean == self.best_mean and not score.standard_error
+            if self._enough_episodes > 2 * played and not is_stuck:
                 return self._enough_episodes - played
         if self._mark is None or score.mean < self._mark:
             return None

@@ -16,7 +16,7 @@ from ..core.errors import RefusedError
 from ..core.specs import MASK, EnvSpec
 from ..envs.atari import canonical_id
 from ..envs.construction import env_code
-from ..envs.probe import probe, probe_traits
+from ..envs.probe import probe, probe_episode_steps, probe_traits
 from .tracking import check_trackers
 from .warm_start import check_init, inherited_settings
 
@@ -108,7 +108,10 @@ def prepared(
     else:
         request = request.refitted(traits=_traits(request.config, thorough=True))
     assert request.task and request.task.traits
-    _check(request, spec := request.task.traits.spec)
+    _check(request, spec := (traits := request.task.traits).spec)
+    if request.algorithm.fits_episodes(request.task):
+        steps = probe_episode_steps(request.config.env, traits)
+        request = request.refitted(traits=replace(traits, episode_steps=steps))
     if request.config.init:
         check_init(request.config, spec)
     return replace(request, env_code=env_code(request.config.env)), spec

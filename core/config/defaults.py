@@ -65,6 +65,16 @@ _ENVIRONMENTS: dict[str, tuple[str, Settings]] = {
 }
 
 FULL_SIZE = 84
+# With a quarter of the pixels, a minute of Atari holds far more steps, and each teaches as much.
+SMALL_SCREEN: Settings = {
+    "env.screen_size": 42,
+    "network.convolutions": [[32, 6, 3], [64, 3, 2], [64, 3, 1]],
+    "network.hidden": [256],
+    "eval.period_steps": 100_000,
+    "eval.share": 0.04,
+}
+MAX_EPISODE_SPAN = 256
+"""By default, a memory learns across at most this many steps."""
 
 
 _FETCH_BYTES = 2**23
@@ -112,6 +122,8 @@ class EnvTraits:
     """Whether two copies in one process disturb each other."""
     vector_size: int | None = None
     """The copies in each `VectorEnv`, if the target makes one. It is 1 if any number can be had."""
+    episode_steps: int | None = None
+    """The steps of a long episode. It is measured only for an agent that fits itself to that."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +164,18 @@ class Task:
             whole_vectors = math.ceil(_USUAL_ENVS / size) * size
             own = own | {"actors.envs": whole_vectors, "eval.envs": min(whole_vectors, 1_024)}
         return defaults | own | ({"steps": None} if self.chosen.get("minutes") is not None else {})
+
+    @property
+    def full_screen_if_asked(self) -> Settings:
+        """Give what goes over `SMALL_SCREEN` if the user wants the full one, or has an encoder."""
+        if self.chosen.get("network.encoder") or self.chosen.get("env.screen_size") == FULL_SIZE:
+            return {"env.screen_size": FULL_SIZE, "network.convolutions": None}
+        return {}
+
+    def whole_number(self, key: str, usual: int) -> int:
+        """Give the user's value for a setting, unless it is one that validation will refuse."""
+        given = self.chosen.get(key)
+        return int(given) if isinstance(given, int | float) and 1 <= given < math.inf else usual
 
     @property
     def _preset(self) -> tuple[str, Settings]:

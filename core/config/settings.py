@@ -339,7 +339,11 @@ class NetworkAgentConfig(Config):
 class OffPolicyConfig(NetworkAgentConfig):
     """Holds the settings of an agent that learns from the replay."""
 
-    fixed_on_resume = ("gamma", "actors.clip_rewards", "actors.cut_at_life_loss")
+    fixed_on_resume: ClassVar[tuple[str, ...]] = (
+        "gamma",
+        "actors.clip_rewards",
+        "actors.cut_at_life_loss",
+    )
 
     n_step: NStep = 3
     actors: ChunkedActorsConfig = ChunkedActorsConfig()

@@ -51,6 +51,7 @@ SMALL = (
     "actors.round_length=8",
     "network.hidden=[16]",
     "learner.batch_size=16",
+    "replay.sequence_length=8",
     "replay.warmup_steps=50",
     "replay.samples_per_step=2",
 )
@@ -112,9 +113,12 @@ def test_it_obeys_masks_in_training_in_evaluation_and_in_its_export(algo, tmp_pa
     shown = [env.show() for env.room in range(3)]
     rooms, masks = np.array([x for x, _ in shown]), np.array([i["action_mask"] for _, i in shown])
     model = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    actions, *q_values = model.run(None, {"obs": rooms, "action_mask": masks})
-    assert actions.tolist() == [policy.act(*each) for each in shown]
+    feed = {"obs": rooms, "action_mask": masks}
+    if policy.has_memory:
+        feed |= {"state": policy.initial_state(3), "reward": np.zeros(3, np.float32)}
+    actions, *q_values = model.run(None, feed)[: 1 + policy.agent.has_q_values]
     expected = [[policy.q_values(*each) for each in shown]] if policy.agent.has_q_values else []
+    assert actions.tolist() == [policy.reset() or policy.act(*each) for each in shown]
     np.testing.assert_allclose(q_values, expected, rtol=1e-4, atol=1e-6)
 
 

@@ -61,3 +61,18 @@ def test_the_policy_acts_with_the_online_weights_and_values_with_the_target():
     assert (extras["value"] == actions + 1).all()
     only_the_bootstrap = {"reward": 0, "discount": 1, "value": 0}
     assert (policy.priorities(only_the_bootstrap, observation) == 30).all()
+
+
+def test_held_actions_keep_the_share_of_random_ones_and_never_break_a_mask():
+    config = config_for("cartpole", "actors.envs=2")
+    settings = ExplorationConfig(start=0.3, decay_share=1, max_repeats=50)
+    policy, rng = ExploringPolicy(None, config, settings, 0), np.random.default_rng(0)
+    policy.set_progress(0, Metrics())
+    preferences = np.tile(-np.arange(100.0), (2, 1))
+    actions = np.array([policy.choose(preferences, rng)[0] for _ in range(8000)])
+    assert (actions != 0).mean(0) == pytest.approx([0.3, 0.3], abs=0.05)
+    dithering, holding = ((actions[1:] == actions[:-1]) & (actions[1:] != 0)).mean(0)
+    assert dithering < 0.01 < 0.15 < holding
+    for _ in range(200):
+        masked = np.where(rng.random((2, 100)) < 0.5, preferences, -np.inf)
+        assert np.isfinite(masked[[0, 1], policy.choose(masked, rng)[0]]).all()

@@ -61,19 +61,28 @@ def test_short_noisy_episodes_get_longer_evaluations_for_as_long_as_that_may_pay
         request = tracker.record(score_of(*[1] * wins, *[0] * (episodes - wins), length=10))
         return request and request.episodes
 
-    tracker.begin(snapshot(), 0)
-    assert [after(10, 10), after(75, 100), after(284, 400)] == [100, 400, None]  # 0.71 is too close
-    assert (tracker.solved, tracker.best_mean) == (False, 0.71)
-    assert tracker.begin(snapshot(), 0).episodes == 100
-    assert [after(75, 100), after(300, 400), after(1200, 1600)] == [400, 1600, None]
-    assert tracker.solved
+    tracker.begin(snapshot(), 4000)
+    assert [after(10, 10), after(65, 90), after(18, 25), after(52, 75)] == [90, 25, 75, None]
+    assert (tracker.solved, tracker.best_mean) == (False, 0.7)  # which is too close to call
+    assert tracker.begin(snapshot(), 8000).episodes == 10
+    assert [after(8, 10), after(70, 90), after(20, 25), after(57, 75)] == [90, 25, 75, 100]
+    assert [after(77, 100), after(154, 200)] == [200, None]
+    assert (tracker.solved, len(tracker.last[1].returns)) == (True, 400)
+
+
+def test_an_early_evaluation_is_short_and_so_is_one_that_shows_no_change():
+    tracker = BestPolicyTracker(config_for("FrozenLake-v1", "eval.least_steps=1000"))
+    for steps in (400, 40_000):
+        tracker.begin(snapshot(), steps)
+        assert tracker.record(score_of(*[0] * 10, length=10)) is None
 
 
 def test_a_fluke_is_not_solved():
     tracker = BestPolicyTracker(config_for("cartpole"))
-    for confirmation, solved in (([500] * 95 + [100] * 5, False), ([500] * 99 + [400], True)):
+    for rest, solved in (([500] * 70 + [100] * 5, False), ([500] * 74 + [400], True)):
         screening = tracker.begin(snapshot(), 0)
-        longer = tracker.record(score_of(500, 500))
-        assert (longer.episodes, longer.index) == (100, screening.index + 1)
-        tracker.record(score_of(*confirmation))  # a mean of 480 is too close to 475 to call
+        first = tracker.record(score_of(500, 500))
+        assert (first.episodes, first.index) == (25, screening.index + 1)
+        assert (tracker.record(score_of(*[500] * 25)).episodes, tracker.solved) == (75, False)
+        tracker.record(score_of(*rest))  # a mean of 480 is too close to 475 to call
         assert tracker.solved == solved
