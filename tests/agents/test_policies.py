@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rollick.agents.policies import ExplorationConfig, epsilon_ladder
+from rollick.agents.policies import ExplorationConfig, ExploringPolicy, epsilon_ladder
 from rollick.agents.registry import make_agent
 from rollick.core.metrics import Metrics
 from rollick.core.types import Snapshot

@@ -76,6 +76,8 @@ def test_nothing_from_the_upload_to_the_download_waits_for_the_gpu():
         ("Pendulum-v1", "algo=ppo", "actors.round_length=16"),
         ("continuous_envs:Levers", "actors.round_length=16"),
         ("Pendulum-v1", "algo=sac", "replay.warmup_steps=500"),
+        ("cartpole", "algo=r2d2"),
+        ("Pendulum-v1", "algo=ppo", "network.memory=16", "actors.round_length=16"),
         (TAXI,),
         ("breakout", "actors.envs=8", "replay.warmup_steps=1000", "eval.max_episode_steps=50"),
     ],
