@@ -111,6 +111,8 @@ class Coordinator:
         backend, saved = self._backend, checkpoint.state if checkpoint else {}
         self._rollout_states: dict[str, State] = dict(saved.get("rollouts", {}))
         self.plan.env_calls[:] = [EnvCall(*call) for call in saved.get("env_calls", ())]
+        states = self._rollout_states.values()
+        self._calls_survived = max((state.get("calls_survived", 0) for state in states), default=0)
         self._store = backend.start_store(checkpoint, recovery or RecoveryHooks())
         self._learner = backend.start_learner(
             saved.get("learner") or initial_state(self.plan.config)
@@ -136,6 +138,7 @@ class Coordinator:
         for index, rollout in enumerate(self._rollouts):
             if state := poll(rollout.poll):
                 self._rollout_states[str(index)] = state
+                self._calls_survived = max(self._calls_survived, state["calls_survived"])
         return Report(self._status, self._counts, metrics, poll(self._evaluator.poll))
 
     def evaluate(self, request: EvaluationRequest) -> None:
@@ -152,8 +155,7 @@ class Coordinator:
 
     def drop_untried_calls(self) -> None:
         """Forget the calls that no rollout has played after, or a resume might fail on them too."""
-        survived = (state.get("calls_survived", 0) for state in self._rollout_states.values())
-        del self.plan.env_calls[max(survived, default=0) :]
+        del self.plan.env_calls[self._calls_survived :]
 
     def stop_training(self) -> Snapshot:
         """Have the learner finish what it has drawn, and give its final weights."""

@@ -62,6 +62,8 @@ def closing_lines(
 
 def nothing_learnt(config: Config, summary: dict[str, Any], start: Checkpoint | None) -> str | None:
     """Say why, if the policy that a run ends with has learnt nothing of its task."""
+    if config.init and summary["stop_reason"] == "solved":  # what it started from was enough
+        return None
     changed = start is not None and start.task_changed
     updates_before = start.state["learner"]["trainer"]["updates"] if start and changed else 0
     if summary["updates"] > updates_before:

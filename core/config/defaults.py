@@ -143,11 +143,6 @@ class Task:
     """These settings fit the cost of a slow simulator. They go over the agent's defaults."""
 
     @property
-    def has_slow_steps(self) -> bool:
-        """Say whether steps cost so much more than updates that it pays to need fewer of them."""
-        return "env.processes" in self.for_simulator
-
-    @property
     def kind(self) -> str:
         """Give `atari`, `cartpole`, `gridworld` or `other`."""
         return self._preset[0]

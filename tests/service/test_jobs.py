@@ -178,3 +178,15 @@ def test_a_job_takes_the_users_own_agent_along_and_resumes_with_it(cluster, clie
     (tmp_path / "qr_dqn.py").unlink()
     client("submit", "--resume", "own", "--steps", 1400, "--follow").ends_with(0)
     assert summary_of(cluster.runs / "own")["updates"] == 50
+
+
+@slow
+def test_a_search_and_a_warm_start_run_as_jobs(cluster, client, tmp_path):
+    write_project(tmp_path)
+    words = ("corridor.py:Corridor", "--algo", "q-learning", "--steps", 500, "--follow")
+    search = ("--search", "gamma=0.5..0.9", "--trials", 2, "--seeds", 1)
+    client("submit", *words, *search, "--out", "search").ends_with(0)
+    assert "id: corridor.py:Corridor" in (cluster.runs / "search/best.yaml").read_text()
+    client("submit", *words, "--local", "--out", "cold").ends_with(0)
+    client("submit", *words, "--local", "--init", "cold", "--out", "warm").ends_with(0)
+    assert RunFolder(cluster.runs / "warm").settings()["init"] == str(cluster.runs / "cold")
