@@ -29,8 +29,8 @@ from ..training.callbacks import Evaluation
 from ..training.requests import Request
 from .sweeps import SweptRun
 
-_RUNGS = (0.15, 0.3, 0.6)  # at these shares of its budget, a trial below the median is stopped
-_MIN_RANDOM_TRIALS = 4
+_RUNGS = (0.2, 0.4, 0.7)  # at these shares of its budget, a weak trial is stopped
+_MIN_RANDOM_TRIALS, _MAX_DRAWS = 4, 20
 _LOG_SCALE_RATIO = 10
 _WORST = -1e300  # Optuna takes no infinities among a trial's intermediate values
 
@@ -74,7 +74,7 @@ class TrialResult(BaseModel):
     drawn: dict[str, Any]
     state: Literal["running", "complete", "stopped early", "failed"] = "running"
     rungs: list[float] = []
-    """Holds its best evaluation by each rung that it reached."""
+    """Holds its best evaluation by each rung that it reached, and then its closing score."""
     value: float = _WORST
     steps: int = 0
     outcome: str = ""
@@ -142,6 +142,25 @@ class Search:
             return max(complete, key=lambda result: result.value)
         raise RefusedError(f"every trial failed, such as: {next(iter(results)).outcome}")
 
+    def draw(self, seed: int) -> dict[str, Any]:
+        """Draw settings, and again if another trial has had them."""
+        study, taken = self.study(seed), [result.drawn for result in self.results().values()]
+        draws = (study.ask(self.distributions).params for _ in range(_MAX_DRAWS))
+        return (
+            next((each for each in draws if each not in taken), None)
+            or study.ask(self.distributions).params
+        )
+
+    def is_weak(self, value: float, rung: int) -> bool:
+        """Say whether a trial is below the median, by more than half of what others gained later.
+
+        Early scores are mostly noise where the complete trials did their learning after them.
+        """
+        complete = [r for r in self.results().values() if r.state == "complete" and r.rungs[rung:]]
+        gains = [max(0, result.rungs[-1] - result.rungs[rung]) for result in complete]
+        (trial := self.study(seed=0).ask()).report(value + max(gains, default=0) / 2, rung)
+        return trial.should_prune()
+
     def study(self, seed: int) -> optuna.Study:
         """Give a study that knows every trial that has ended."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -195,8 +214,8 @@ class SearchTrial:
         return f"{as_words(self.search.settings_for(result))}: {result.outcome}"
 
     def train(self) -> None:
-        search, study = self.search, self.search.study(self.number)
-        result = self._result() or TrialResult(drawn=study.ask(search.distributions).params)
+        search = self.search
+        result = self._result() or TrialResult(drawn=search.draw(self.number))
         self.save(result)
         settings = search.base.settings | search.settings_for(result) | {"seed": self.number}
         run = replace(search.base, settings=settings, path=self.path)
@@ -211,8 +230,9 @@ class SearchTrial:
             result.value, result.steps = worth(config, summary), summary["env_steps"]
             result.state = "stopped early" if summary["stop_reason"] == "callback" else "complete"
             result.outcome = run.outcome + " (stopped early)" * (result.state != "complete")
-            if summary["stop_reason"] == "solved":
-                result.rungs += [result.value] * (len(_RUNGS) - len(result.rungs))
+            if result.state == "complete":  # a solved trial never reached the later rungs
+                ending = _capped(config.eval, result.value)
+                result.rungs += [ending] * (len(_RUNGS) + 1 - len(result.rungs))
         self.save(result)
 
     def _result(self) -> TrialResult | None:
@@ -226,7 +246,7 @@ class SearchTrial:
 
 
 class _Pruner:
-    """Notes a trial's best evaluation at each rung, and stops it if that is below the median."""
+    """Notes a trial's best evaluation at each rung, and stops it if that is weak."""
 
     def __init__(self, trial: SearchTrial, result: TrialResult) -> None:
         self._trial, self._result = trial, result
@@ -238,10 +258,8 @@ class _Pruner:
         if (reached := sum(evaluation.progress >= rung for rung in _RUNGS)) > len(rungs):
             rungs += [self._best] * (reached - len(rungs))
             self._trial.save(self._result)
-            trial = self._trial.search.study(self._trial.number).ask()
-            trial.report(self._best, reached - 1)
             mark = _capped(config.eval, math.inf)  # at the mark, it may be about to be confirmed
-            if self._best < mark and trial.should_prune():
+            if self._best < mark and self._trial.search.is_weak(self._best, reached - 1):
                 evaluation.stop()
 
 

@@ -78,6 +78,7 @@ def run_trials(
     needs = {group: _needs(run, surveys) for group, run in groups.items()}
     trainable = tune.with_resources(RunTrial, lambda config: needs[config["run"].path.parent])
     quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    quiet["RAY_AIR_NEW_OUTPUT"] = "0"  # that one prints a table, and a folder that is then deleted
     with tempfile.TemporaryDirectory() as storage, temporary_environment(quiet):
         results = tune.Tuner(
             trainable,
