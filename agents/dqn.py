@@ -68,13 +68,12 @@ _ON_ATARI_WITH_A_GPU: Settings = {
     "learner.broadcast_period_steps": 4_096,
     "learner.prefetch_samples": 2_048,
 }
-_ON_OTHERS: Settings = {
+_ON_VECTORS: Settings = {
     "exploration.decay_share": 0.02,
     "exploration.max_repeats": 100,
     "learner.averaging_share": 0.05,
+    "learner.target_period_steps": 128,  # rewards travel back one such period at a time
 }
-# Rewards travel back one target period at a time, which then takes fewer steps.
-_ON_VECTORS: Settings = {"learner.target_period_steps": 128}
 _APEX_BY_KIND = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}
 _PLAIN: Settings = {
     "n_step": 1,
@@ -281,8 +280,8 @@ class Apex(NetworkAgent[DQNConfig]):
     @classmethod
     def defaults(cls, task: Task) -> Settings:
         settings = _APEX_BY_KIND.get(task.kind, {})
-        if task.kind == "other" and task.traits:
-            return _ON_OTHERS | ({} if task.traits.spec.has_images else _ON_VECTORS)
+        if task.kind == "other" and task.traits and not task.traits.spec.has_images:
+            return _ON_VECTORS
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI

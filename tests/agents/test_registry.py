@@ -9,7 +9,7 @@ from rollick.core.errors import RefusedError
 
 from helpers import config_for
 
-DEEP_Q = {"apex", "dqn", "dueling-dqn"}
+DEEP_Q = {"apex", "dqn", "dueling-dqn", "r2d2"}
 
 
 def test_a_setting_that_the_algorithm_would_ignore_is_refused():
