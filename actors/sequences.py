@@ -46,10 +46,8 @@ class SequenceAdder(NStepAdder):
         held = concatenate([self._held, new]) if self._held else new
         closed = [*self._closed(held, len(held["ends"]) - len(new["ends"]))]
         env, start, length, burn_in = np.array(closed, np.int64).reshape(-1, 4).T
-        offsets = np.arange(self._length)
-        times = start[:, None] + np.minimum(
-            offsets, length[:, None] - 1
-        )  # padding repeats the last
+        # Padding repeats a sequence's last step.
+        times = start[:, None] + np.minimum(np.arange(self._length), length[:, None] - 1)
         state = held["state"][start, env]
         columns = {k: x[times, env[:, None]] for k, x in held.items() if k != "state"}
         columns |= {"state": state, "length": length, "burn_in": burn_in}
@@ -64,10 +62,8 @@ class SequenceAdder(NStepAdder):
 
     def _closed(self, held: Arrays, first_new: int) -> Iterator[tuple[int, int, int, int]]:
         """Give the environment, the start, the length and the burn-in of each finished sequence."""
-        flags = zip(
-            held["ends"][first_new:].tolist(), held["unsent"][first_new:].tolist(), strict=True
-        )
-        for time, (endings, real_steps) in enumerate(flags, first_new):
+        flags = (held[name][first_new:].tolist() for name in ("ends", "unsent"))
+        for time, (endings, real_steps) in enumerate(zip(*flags, strict=True), first_new):
             for env, (ends, is_real) in enumerate(zip(endings, real_steps, strict=True)):
                 length = time + is_real - self._starts[env]
                 if ends or length == self._length:

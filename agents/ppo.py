@@ -356,9 +356,8 @@ class PPO(NetworkAgent[PPOConfig]):
         elif task.chosen.get("network.memory"):
             settings |= _WITH_A_MEMORY
         if task.chosen.get("network.memory"):  # so that most episodes lie within one round
-            settings["actors.round_length"] = min(
-                max(2 * episode_steps(task), 64), MAX_EPISODE_SPAN
-            )
+            length = max(2 * episode_steps(task), 64)
+            settings["actors.round_length"] = min(length, MAX_EPISODE_SPAN)
         if is_atari(task.env_id):
             settings |= SMALL_SCREEN | task.full_screen_if_asked
         return settings

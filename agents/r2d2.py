@@ -25,9 +25,7 @@ from .losses import bootstrap_value, chosen, masked, munchausen_bonus, weighted_
 from .memory import MemoryNetworkConfig, MemoryPolicy, episode_steps
 from .policies import ExploringPolicy, GreedyPolicy
 
-_MAX_SHARE = (
-    0.9  # of a sequence's priority comes from its largest error, and the rest from the mean
-)
+_MAX_SHARE = 0.9  # of a sequence's priority is its largest error, and the rest is the mean
 _MIN_SEQUENCES, _MIN_BATCH_STEPS = 16, 256
 
 _DEFAULTS: Settings = {
@@ -210,9 +208,7 @@ class R2D2(Apex):
         settings = super().defaults(task) | (_ON_IMAGES if has_images else _DEFAULTS)
         length = min(episode_steps(task), MAX_EPISODE_SPAN)
         length = task.whole_number("replay.sequence_length", length)
-        batch_size = (
-            _MIN_BATCH_STEPS if has_images else max(_MIN_SEQUENCES * length, _MIN_BATCH_STEPS)
-        )
+        batch_size = max(0 if has_images else _MIN_SEQUENCES * length, _MIN_BATCH_STEPS)
         settings |= {
             "replay.sequence_length": length,
             "replay.burn_in": length // 4,
@@ -225,9 +221,7 @@ class R2D2(Apex):
     def network(self, device: torch.device = CPU) -> RecurrentNetwork:
         config, clips = self.config.network, self.config.actors.clip_rewards
         network = RecurrentNetwork(self.spec, config, self.head, config.memory, clips, device)
-        network.reward_head = nn.Linear(
-            network.head.in_features, self.spec.action_count, device=device
-        )
+        network.reward_head = nn.Linear(network.head.in_features, self.spec.action_count).to(device)
         return network
 
     def training_policy(self, actor: int, device: torch.device) -> Policy:

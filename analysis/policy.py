@@ -103,13 +103,9 @@ class TrainedPolicy:
                 "this policy has a memory, so pass `state`, at first `initial_state`"
             )
         seen = self._read(rows, info) | self._rewarded(state, rewards, len(rows))
-        best, space = (
-            self.spec.best_actions(self.policy.preferences(seen)),
-            self.spaces.actions.space,
-        )
-        actions = concatenate(
-            space, self.spaces.actions.decode(best), create_empty_array(space, len(rows))
-        )
+        best = self.spec.best_actions(self.policy.preferences(seen))
+        space, each = self.spaces.actions.space, self.spaces.actions.decode(best)
+        actions = concatenate(space, each, create_empty_array(space, len(rows)))
         if isinstance(self.policy, MemoryPolicy):
             return actions, self.policy.state_after(best)[STATE]
         return actions

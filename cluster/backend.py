@@ -131,9 +131,8 @@ class RayBackend:
         """Wait a moment, then tend every actor: one wake-up for all, however many they are."""
         self._placements.watch()
         replay = self._replay
-        pause = min(
-            _MIN_POLL_SECONDS + _POLL_SHARE * (self._ticked_at - self._began), _POLL_SECONDS
-        )
+        age = self._ticked_at - self._began
+        pause = min(_MIN_POLL_SECONDS + _POLL_SHARE * age, _POLL_SECONDS)
         if until is None:
             time.sleep(pause)
         else:

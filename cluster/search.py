@@ -146,10 +146,8 @@ class Search:
         """Draw settings, and again if another trial has had them."""
         study, taken = self.study(seed), [result.drawn for result in self.results().values()]
         draws = (study.ask(self.distributions).params for _ in range(_MAX_DRAWS))
-        return (
-            next((each for each in draws if each not in taken), None)
-            or study.ask(self.distributions).params
-        )
+        new = next((each for each in draws if each not in taken), None)
+        return new or study.ask(self.distributions).params
 
     def is_weak(self, value: float, rung: int) -> bool:
         """Say whether a trial is below the median, by more than half of what others gained later.

@@ -137,9 +137,8 @@ class VectorView(gymnasium.Env[Any, Any]):
 
     def _infos(self, info: dict[str, Any], ended: Array, skipped: Array) -> list[Any]:
         infos: list[Any] = [RowInfo(info, row) for row in range(self.size)]
-        for row in np.flatnonzero(
-            ended
-        ).tolist():  # in the same-step mode, `info` is the next episode's
+        # In the same-step mode, `info` is already the next episode's.
+        for row in np.flatnonzero(ended).tolist():
             infos[row] = metrics_in(infos[row].get("final_info", infos[row]))
         for row, totals in enumerate(self._totals):
             infos[row] = totals.add(infos[row])

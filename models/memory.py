@@ -99,9 +99,8 @@ class RecurrentCore(nn.Module):
             self.register_buffer(name, torch.from_numpy(columns), persistent=False)
         self.reward_normalizer = InputNormalizer(1)
         self.gru = nn.GRU(width + spec.action_width + 1, units)
-        self.get_parameter("gru.bias_hh_l0").data[units : 2 * units] = torch.linspace(
-            *_GATE_BIASES, units
-        )
+        update_gates = self.get_parameter("gru.bias_hh_l0").data[units : 2 * units]
+        update_gates.copy_(torch.linspace(*_GATE_BIASES, units))
 
     def step(self, features: Tensor, state: Tensor) -> Tensor:
         """Give the next memory."""

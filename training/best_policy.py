@@ -74,10 +74,8 @@ class BestPolicyTracker:
             self._request = self._next_request(snapshot, episodes)
             return self._request
         self.last_evaluated, self.last = snapshot.version, (snapshot, score)
-        mean, to_beat = (
-            self._judged(score).mean,
-            -math.inf if self.best_mean is None else self.best_mean,
-        )
+        mean = self._judged(score).mean
+        to_beat = -math.inf if self.best_mean is None else self.best_mean
         self._without_gain = 0 if mean > to_beat else self._without_gain + 1
         if self.solved or mean >= to_beat:
             self.best, self.best_mean = snapshot, mean
