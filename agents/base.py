@@ -137,8 +137,8 @@ class NetworkAgent(Agent[N]):
         if reference := self.config.network.encoder:
             with refusing(f"the encoder {reference!r}"):
                 UserEncoder(reference, self.spec.network_fields)
-        elif convolutions := self.config.network.convolutions:
-            check_convolutions(convolutions, self.spec)
+        else:
+            check_convolutions(self.config.network, self.spec)
 
     def memory(self, rows: int) -> dict[str, int]:
         weights, activations = network_size(self.config.network, self.spec)

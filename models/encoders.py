@@ -1,7 +1,7 @@
 """Encoders turn the fields of an observation into one row of features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -14,12 +14,36 @@ from ..core.errors import RefusedError
 from ..core.specs import EnvSpec, Field
 from ..core.user_code import load, takes_no_arguments
 from .normalizers import InputNormalizer
-from .shapes import convolution_layers, index_digits, pooling
+from .shapes import IMPALA_STAGE_LAYERS, convolution_layers, index_digits, pooling
 
 Tensors = dict[str, Tensor]
 
 _MIN_DEVIATION = 4.0  # in grey levels: a screen that hardly moves at first may do so later
 _MIN_DEVIATION_SHARE = 1 / 64  # the same floor for other images, as a share of their range
+
+
+class ResidualBlock(nn.Sequential):
+    """Adds the result of two convolutions to its input. It starts as the identity."""
+
+    def __init__(self, first: nn.Conv2d, second: nn.Conv2d) -> None:
+        super().__init__(nn.ReLU(), first, nn.ReLU(inplace=True), second)
+        for parameter in second.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.add(super().forward(input))
+
+
+def _activated(convolutions: list[nn.Conv2d]) -> Iterator[nn.Module]:
+    for convolution in convolutions:
+        yield from (nn.ReLU(inplace=True), convolution)
+
+
+def _impala(convolutions: list[nn.Conv2d]) -> Iterator[nn.Module]:
+    """Give all that follows the first convolution (Espeholt et al. 2018, figure 3)."""
+    for start in range(0, len(convolutions), IMPALA_STAGE_LAYERS):
+        a, b, c, d, *next_stage = convolutions[start : start + IMPALA_STAGE_LAYERS]
+        yield from (nn.MaxPool2d(3, 2, 1), ResidualBlock(a, b), ResidualBlock(c, d), *next_stage)
 
 
 class ImageEncoder(nn.Module):
@@ -40,9 +64,9 @@ class ImageEncoder(nn.Module):
         precision = torch.float64 if field.dtype == "float64" else torch.float32
         self.register_buffer("background", torch.zeros(1, *shape, dtype=precision))
         self.register_buffer("gain", torch.tensor(1 / 256 if self._bytes else 1.0, dtype=precision))
-        sizes = convolution_layers(config.convolutions, field)
+        sizes = convolution_layers(config, field)
         self.first, *others = (nn.Conv2d(*layer[:5]) for layer in sizes)
-        layers = [layer for other in others for layer in (nn.ReLU(inplace=True), other)]
+        layers = _impala(others) if config.impala else _activated(others)
         self.rest = nn.Sequential(*layers, nn.ReLU(inplace=True))
         self.width = sizes[-1].outputs * math.prod(sizes[-1].sides)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

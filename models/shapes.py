@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..core.config.settings import Convolution, NetworkConfig
+from ..core.config.settings import NetworkConfig
 from ..core.errors import RefusedError
 from ..core.specs import EnvSpec, Field
 
+IMPALA_STAGE_LAYERS = 5
+"""A stage has one convolution before its max-pooling, and two residual blocks of two after it."""
 _MAX_SIDE = 128
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MIN_NATURE_SIDE = 36
@@ -33,8 +35,8 @@ def pooling(side: int) -> int:
     return math.ceil(side / _MAX_SIDE)
 
 
-def convolution_layers(chosen: Sequence[Convolution] | None, field: Field) -> list[Layer]:
-    """Give an image's convolutions: those that were `chosen`, or else some that fit its size."""
+def convolution_layers(config: NetworkConfig, field: Field) -> list[Layer]:
+    """Give an image's convolutions: those that were chosen, or else some that fit its size."""
     height, width = field.shape[-2:]
     channels, sides = field.stack or field.shape[0], tuple(s // pooling(s) for s in (height, width))
     layers: list[Layer] = []
@@ -50,8 +52,14 @@ def convolution_layers(chosen: Sequence[Convolution] | None, field: Field) -> li
         layers.append(Layer(channels, outputs, kernel, stride, padding, sides))
         channels = outputs
 
-    if chosen or min(sides) >= _MIN_NATURE_SIDE:
-        for convolution in chosen or _NATURE:
+    if config.impala:
+        for outputs in config.impala:
+            add(outputs, 3, 1, padding=1)
+            sides = tuple(math.ceil(side / 2) for side in sides)  # the stage's max-pooling
+            for _ in range(IMPALA_STAGE_LAYERS - 1):
+                add(outputs, 3, 1, padding=1)
+    elif config.convolutions or min(sides) >= _MIN_NATURE_SIDE:
+        for convolution in config.convolutions or _NATURE:
             add(*convolution)
     else:
         add(16, 3, 1, padding=1)
@@ -60,12 +68,13 @@ def convolution_layers(chosen: Sequence[Convolution] | None, field: Field) -> li
     return layers
 
 
-def check_convolutions(convolutions: tuple[Convolution, ...], spec: EnvSpec) -> None:
-    if not spec.has_images:
-        raise RefusedError("network.convolutions is set, and the observations hold no image")
+def check_convolutions(config: NetworkConfig, spec: EnvSpec) -> None:
+    for name in ("convolutions", "impala"):
+        if getattr(config, name) and not spec.has_images:
+            raise RefusedError(f"network.{name} is set, and the observations hold no image")
     for field in spec.fields.values():
         if field.is_image:
-            convolution_layers(convolutions, field)
+            convolution_layers(config, field)
 
 
 def index_digits(categories: Sequence[int], split: bool) -> list[tuple[int, int, int]]:
@@ -101,7 +110,7 @@ def _encoder_size(field: Field, config: NetworkConfig) -> tuple[int, int, int]:
         return 0, 0, sum(size for _, _, size in index_digits(field.categories, config.scaling))
     if not field.is_image:
         return 0, 0, math.prod(field.shape)
-    layers = convolution_layers(config.convolutions, field)
+    layers = convolution_layers(config, field)
     weights = sum(layer.inputs * layer.outputs * layer.kernel**2 for layer in layers)
     outputs = [layer.outputs * math.prod(layer.sides) for layer in layers]
     return weights, math.prod(field.shape) * (field.stack or 1) + sum(outputs), outputs[-1]

@@ -34,7 +34,8 @@ NStep = Annotated[
     Count, Field(le=1_000, description="A transition bootstraps after this many steps.")
 ]
 Wrappers = tuple[str | dict[str, dict[str, Any] | None], ...]
-Convolution = tuple[Annotated[Count, Field(le=1_024)], Count, Count]
+Channels = Annotated[Count, Field(le=1_024)]
+Convolution = tuple[Channels, Count, Count]
 
 
 class Section(BaseModel):
@@ -94,6 +95,8 @@ class NetworkConfig(Section):
     """Lists the widths of the dense layers. Images pass through convolutions first."""
     convolutions: Annotated[tuple[Convolution, ...], Field(min_length=1)] | None = None
     """Lists each convolution's [channels, kernel, stride]. If unset, they fit the image's size."""
+    impala: Annotated[tuple[Channels, ...], Field(max_length=8)] = ()
+    """Lists the channels of Impala's stages, such as [16,32,32]. They replace `convolutions`."""
     encoder: str | None = None
     """Names your own `torch.nn.Module`, as `file.py:Name`, to run before the dense layers."""
     scaling: bool = True

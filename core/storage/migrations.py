@@ -19,6 +19,7 @@ _ADDED_SETTINGS: Settings = {
     # In format 3
     "env.screen_size": 84,
     "network.convolutions": None,
+    "network.impala": [],
     # In format 4
     "env.float64": False,
     "actors.elastic": False,

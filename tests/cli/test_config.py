@@ -63,6 +63,7 @@ def test_a_missing_box2d_names_the_extra(rollick, tmp_path):
         (["cartpole", "network.encoder=torch.nn:Nothing"], "no class or function"),
         (["breakout", "network.convolutions=[[8,8,8],[8,6,1]]"], "6 is wider than the 5 pixels"),
         (["cartpole", "network.convolutions=[[8,3,1]]"], "no image"),
+        (["cartpole", "network.impala=[16]"], "network.impala is set"),
         (["cartpole", "env.screen_size=42"], "is for Atari"),
         (["breakout", "env.wrappers=[ClipReward]"], "its own protocol"),
         (["missing.py:Env"], "no such file"),

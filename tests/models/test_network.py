@@ -5,6 +5,7 @@ from torch import nn
 from rollick.core.config.settings import NetworkConfig
 from rollick.core.specs import EnvSpec, Field, discrete
 from rollick.models.network import DuelingHead, Head, Network, body_dtype
+from rollick.models.shapes import network_size
 
 from helpers import NUMBER_SPEC
 
@@ -33,6 +34,27 @@ def test_the_tuned_path_computes_the_plain_2015_network():
     inputs = network.inputs(observation)
     assert inputs[0].is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(network(inputs), expected)
+
+
+def test_impala_has_the_papers_layers_and_the_estimated_size():
+    config = NetworkConfig(impala=(16, 32, 32), hidden=(256,), layer_norm=False, precision="fp32")
+    observation, network = screens(), network_for(ATARI, config, Head)
+    encoder = network.encoder.fields[0]
+    convolutions = [layer for layer in encoder.modules() if isinstance(layer, nn.Conv2d)]
+    for convolution in convolutions:  # or each block would be the identity
+        convolution.reset_parameters()
+
+    x, layers = observation["screen"] / 256, iter(convolutions)
+    for _ in range(3):
+        x = nn.functional.max_pool2d(next(layers)(x), 3, 2, 1)
+        for _ in range(2):
+            first, second = next(layers), next(layers)
+            x = x + second(first(x.relu()).relu())
+    assert x.shape == (3, 32, 11, 11)
+    expected = network.head(network.core.dense(x.relu().movedim(1, -1).flatten(1)).relu())
+    torch.testing.assert_close(network(network.inputs(observation)), expected)
+    weights = sum(p.numel() for p in network.parameters() if p.ndim > 1)
+    assert network_size(config, ATARI)[0] == weights == 1_089_600
 
 
 def test_calibration_takes_out_the_background_and_travels_with_the_weights():
