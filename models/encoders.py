@@ -31,7 +31,10 @@ class ResidualBlock(nn.Sequential):
             nn.init.zeros_(parameter)
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.add(super().forward(input))
+        residual = input
+        for layer in self:
+            residual = layer(residual)
+        return input + residual
 
 
 def _activated(convolutions: list[nn.Conv2d]) -> Iterator[nn.Module]:
