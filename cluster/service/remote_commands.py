@@ -49,7 +49,6 @@ def stop_run(run: RunFolder) -> str:
 
 
 def ask(server: "JobServer", command: str, *arguments: Any) -> Any:
-
     job_id, question = new_job_id("command"), json.dumps([command, *arguments])
     server.submit(job_id, shlex.join(["python", "-m", __name__, question]), {})
     while (state := server.state(job_id)) and not state.ended:
