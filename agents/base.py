@@ -47,7 +47,7 @@ class Algorithm(Generic[C]):
     def warm_start_defaults(cls, task: Task) -> Settings:
         """Give what goes over those with `--init`, so that early updates do not undo the policy."""
         updates = 1_000 if issubclass(cls.config_class, OffPolicyConfig) else 10
-        return {"learner.ramp_updates": updates, "exploration.start": 0.1}
+        return {"learner.ramp_updates": updates, "exploration.start": 0.5}
 
     @classmethod
     def reads(cls, setting: str) -> bool:

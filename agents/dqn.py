@@ -74,6 +74,7 @@ _ON_VECTORS: Settings = {
     "learner.averaging_share": 0.05,
     "learner.target_period_steps": 128,  # rewards travel back one such period at a time
 }
+_ON_IMAGES: Settings = {"learner.averaging_share": 0.1}
 _APEX_BY_KIND = {"cartpole": _ON_CARTPOLE, "atari": {"learner.munchausen": 0.9}}
 _PLAIN: Settings = {
     "n_step": 1,
@@ -280,8 +281,8 @@ class Apex(NetworkAgent[DQNConfig]):
     @classmethod
     def defaults(cls, task: Task) -> Settings:
         settings = _APEX_BY_KIND.get(task.kind, {})
-        if task.kind == "other" and task.traits and not task.traits.spec.has_images:
-            return _ON_VECTORS
+        if task.kind == "other" and task.traits:
+            return _ON_IMAGES if task.traits.spec.has_images else _ON_VECTORS
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI
