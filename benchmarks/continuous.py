@@ -42,7 +42,8 @@ def sb3_ppo(task: str, seed: int) -> Training:
     from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)  # its networks are too small to gain from two
-    with closing(VecNormalize(make_vec_env(task, 8, seed))) as envs:
+    # Given an id it would set a render mode, in which LunarLander simulates its exhaust, slowly.
+    with closing(VecNormalize(make_vec_env(partial(gymnasium.make, task), 8, seed))) as envs:
         model = PPO("MlpPolicy", envs, n_steps=256, batch_size=256, seed=seed, device="cpu")
 
         def act(shown: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ def sb3_ppo(task: str, seed: int) -> Training:
 def sac(library: str, task: str, seed: int) -> Training:
     """These are RL Zoo's settings: the defaults, with a longer warm-up on MuJoCo."""
     settings = {"learning_starts": 10_000} if task in MUJOCO else {"learning_rate": 1e-3}
-    model = __import__(library).SAC("MlpPolicy", task, seed=seed, **settings)
+    model = __import__(library).SAC("MlpPolicy", gymnasium.make(task), seed=seed, **settings)
     while True:
         yield model.num_timesteps, lambda shown: model.predict(shown, deterministic=True)[0]
         model.learn(500, reset_num_timesteps=False)
