@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import ray
@@ -27,6 +27,8 @@ from .managed_actor import ActorContext, ManagedActor
 from .part_actors import EvaluatorActor, LearnerActor, PartActor, RolloutActor
 from .relocation import Placement
 from .replay_actor import Broadcast, Caller, Heartbeat, ReplayActor, ReplayReport
+
+T = TypeVar("T")
 
 _SLICE_SECONDS = 0.5
 _LEARNER_COPY_SECONDS = 10.0
@@ -217,10 +219,20 @@ class ManagedLearner(ManagedPart):
         super().__init__("the learner", context, replay, options | _FULL_PRIORITY)
         self._state = state
 
+    def call(self, function: Callable[[Any], T]) -> T:
+        """A checkpoint's copy is kept too, so that a replacement is never behind the disk."""
+        answer = super().call(function)
+        if function == Learner.state:
+            self._state = cast(State, answer)
+        return answer
+
     def _start(self) -> None:
         plan, state, self._copied_at = self._context.plan, self._state, time.monotonic()
         client = LearnerClient(self.caller)
         self._spawn_part(LearnerActor, client, lambda c: build_learner(plan, c, c, state))
+        if self.actor and self.caller.generation:
+            updates = state["trainer"]["updates"] if state and "init" not in state else 0
+            self._context.recovery.say(f"The learner carries on from update {updates:,}.")
 
     def _keep_busy(self, actor: ActorProxy[PartActor]) -> None:
         super()._keep_busy(actor)

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from rollick.core.storage.run_folder import RunFolder
+
 from helpers import checkpoint_of, saved_steps, scalars_of, summary_of, with_fault
 
 NAMES = {
@@ -21,6 +23,10 @@ slow = pytest.mark.slow
 def last(folder, tag):
     events = scalars_of(folder).get(tag)
     return events[-1].step if events else 0
+
+
+def saved_updates(folder):
+    return RunFolder.open(folder).checkpoints().newest_state()["learner"]["trainer"]["updates"]
 
 
 def wait_for_more_of_everything(run, folder):
@@ -52,8 +58,9 @@ def test_each_part_is_replaced(rollick, tmp_path, algo, number):
     roomy = ["replay.capacity=1e6"] if algo == "apex" else []
     run = rollick(*CARTPOLE, "--algo", algo, "--actors", 2, *brisk, *roomy)
     run.wait_for(lambda: saved_steps(folder) > 3000)
+    learnt = {}
     for kind, name in NAMES.items():
-        before = saved_steps(folder)
+        before, learnt[kind] = saved_steps(folder), saved_updates(folder)
         run.actors(kind)[0].send_signal(number)
         run.wait_for_output(f"Restarting {name}")
         wait_for_more_of_everything(run, folder)
@@ -62,10 +69,11 @@ def test_each_part_is_replaced(rollick, tmp_path, algo, number):
     assert summary["restarts"] == scalars_of(folder)["run/restarts"][-1].value == 4
     assert (folder / "train.log").read_text().count("Restarting") == 4
     assert summary["env_steps"] == saved_steps(folder)
+    carried_on = re.search(r"The learner carries on from update ([\d,]+)", run.out)
+    assert int(carried_on[1].replace(",", "")) >= learnt["Learner"] > 0
     if algo == "apex":
         back = re.search(r"The replay is back with ([\d,]+) transitions", run.out)
         assert int(back[1].replace(",", "")) >= before  # so the learner's death cost it none
-        assert summary["samples"] > 0.5 * 16 * summary["env_steps"]  # nor did it start again
         assert checkpoint_of(folder).notices == ()
 
 
