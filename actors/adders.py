@@ -116,11 +116,16 @@ class NStepAdder(Adder):
     """
 
     def __init__(
-        self, source: int, config: OffPolicyConfig, spec: EnvSpec, prioritize: Prioritizer | None
+        self,
+        source: int,
+        config: OffPolicyConfig,
+        spec: EnvSpec,
+        prioritize: Prioritizer | None,
+        n_step: Callable[[], int] | None = None,
     ) -> None:
-        """Without `prioritize`, all first priorities are equal."""
+        """Without `prioritize`, all first priorities are equal. `n_step` gives each chunk's n."""
         super().__init__(source, config, config.n_step)
-        self._spec, self._prioritize = spec, prioritize
+        self._spec, self._prioritize, self._n_step_now = spec, prioritize, n_step
         self._stacks: Array = np.empty((0, spec.stack), np.int64)  # each environment's view now
         self._unsent_frames: list[Arrays] = []
         self._frames_numbered = 0
@@ -139,6 +144,8 @@ class NStepAdder(Adder):
             self._stacks[ended] = self._first_stacks(select(step.observation, ended))
 
     def flush(self, version: int) -> Chunk:
+        if self._n_step_now:
+            self._n_step = self._n_step_now()
         steps, windows = self._windows()
         first = np.nonzero(windows.complete & steps.pop("unsent"))
         last = (windows.last[first], first[1])

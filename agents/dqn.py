@@ -1,11 +1,13 @@
 """Deep Q-learning: Ape-X (Horgan et al. 2018), and DQN (Mnih et al. 2015) as its ablation."""
 
 import copy
+import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from ..actors.adders import Adder, NStepAdder
@@ -18,12 +20,14 @@ from ..core.config.settings import (
     Positive,
     ReplayLearnerConfig,
     Settings,
+    Whole,
 )
 from ..core.protocols import Policy
 from ..core.specs import MASK
 from ..core.types import Array, Arrays, Snapshot, State
 from ..learner.optimizer import Optimizer
 from ..learner.trainer import Batch, Trainer, Update
+from ..models.histogram import HistogramHead
 from ..models.inference import Inference
 from ..models.network import DuelingHead, Head, Network
 from ..replay.prioritized import ReplaySpec
@@ -57,6 +61,15 @@ _ON_ATARI: Settings = {
     "learner.broadcast_period_steps": 1_024,
     "learner.prefetch_samples": 512,
 }
+_APEX_ALONE_ON_ATARI: Settings = {
+    "n_step_decay_share": 0.3,
+    "exploration.decay_share": 0.02,
+    "learner.muon": True,
+    "learner.batch_size": 256,
+    "learner.learning_rate": 1.5e-3,
+}
+_ATARI_BINS = 101
+_MIN_HORIZON, _MAX_HORIZON = 10, 10_000  # of the steps whose rewards the bins have room for
 _ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
     "network.hidden": [512],
@@ -105,10 +118,12 @@ class DQNNetworkConfig(NetworkConfig):
 
     dueling: bool = True
     """Whether the head is V + A - mean(A)."""
+    bins: Whole = Field(default=0, ge=0, le=1_024)
+    """Each Q-value is learnt as a histogram with this many bins. 0 learns it as one number."""
 
 
 class DQNLearnerConfig(ReplayLearnerConfig):
-    """Adds the form of the target to the learner's settings."""
+    """Adds the form of the target, and the choice of an optimizer, to the learner's settings."""
 
     double: bool = True
     """Whether the online network picks the action that the target network values."""
@@ -118,6 +133,8 @@ class DQNLearnerConfig(ReplayLearnerConfig):
     """The temperature of the softmax policy in Munchausen targets, in units of reward."""
     target_period_steps: Count = 500
     """Steps between copies of the online network to the target network."""
+    muon: bool = False
+    """If true, the weights of the convolutions and dense layers take Muon's step, not Adam's."""
 
     @property
     def temperature(self) -> float:
@@ -128,9 +145,24 @@ class DQNLearnerConfig(ReplayLearnerConfig):
 class DQNConfig(OffPolicyConfig):
     """Holds the settings of `apex`, `dqn` and `dueling-dqn`."""
 
+    n_step_decay_share: Fraction = 0.0
+    """Share of the budget over which `n_step` falls to 1. At 0 it never falls."""
     network: DQNNetworkConfig = DQNNetworkConfig()
     learner: DQNLearnerConfig = DQNLearnerConfig()
     exploration: ExplorationConfig = ExplorationConfig()
+
+    @model_validator(mode="after")
+    def _has_values_that_fit_the_bins(self) -> Self:
+        if self.network.bins == 1:
+            raise ValueError("network.bins should be 0, or at least 2")
+        if self.network.bins and (self.network.scaling or not self.actors.clip_rewards):
+            raise ValueError("network.bins needs actors.clip_rewards=true network.scaling=false")
+        return self
+
+    def n_step_at(self, progress: float) -> int:
+        """Long returns carry the first rewards back sooner, and short ones end more exact."""
+        fallen = min(1, progress / self.n_step_decay_share) if self.n_step_decay_share else 0
+        return math.ceil(self.n_step - (self.n_step - 1) * fallen)
 
     @property
     def batches_per_fetch(self) -> int:
@@ -189,7 +221,8 @@ class DQNTrainer(Trainer):
         self._target_weights = self._target.weights()  # for snapshots, which outnumber syncs
         # Double Q reads a copy of the online network, which updates cannot change under it.
         self._selector = copy.deepcopy(self._target) if config.learner.double else None
-        self._optimizer = Optimizer(network, config.learner)
+        by_muon = [layer.weight for layer in network.body_layers() if config.learner.muon]
+        self._optimizer = Optimizer(network, config.learner, by_muon, network.dtype)
         # The rate is a tensor, because a CUDA graph would bake in a Python float.
         self._rate = torch.zeros((), device=network.device)
         self._step: Callable[[Any], Update] = network.graphed(self._descend)
@@ -197,16 +230,21 @@ class DQNTrainer(Trainer):
 
     def target(self, sample: Batch, next_outputs: Tensor, selector: Tensor) -> Tensor:
         """Give the target network's n-step return, at the action that `selector` prefers."""
-        value = bootstrap_value(next_outputs, selector, self.config.temperature)
+        q = self._target.head.preferences(next_outputs)
+        value = bootstrap_value(q, selector, self.config.temperature)
         return sample.reward + sample.discount * value
 
     def loss(self, outputs: Tensor, batch: DQNBatch) -> tuple[Tensor, Tensor, Tensor]:
         """Give the loss, and each transition's Q-value and target."""
-        q, target, scaled = chosen(outputs, batch.action), batch.target, self.online.normalized
+        head, target, scaled = self.online.head, batch.target, self.online.normalized
+        q = chosen(values := head.preferences(outputs), batch.action)
         if self.config.munchausen:  # from the online network, whose values are already at hand
-            choices = masked(outputs.detach(), batch.allowed)
+            choices = masked(values.detach(), batch.allowed)
             bonus = munchausen_bonus(choices, batch.action, self.config.temperature)
             target = target + self.config.munchausen * bonus
+        if isinstance(head, HistogramHead):
+            losses = head.cross_entropy(outputs, batch.action, target)
+            return (batch.importance * losses).mean(), q, target
         return weighted_huber(scaled(q), scaled(target), batch.importance), q, target
 
     def calibrate(self, sample: Batch) -> None:
@@ -286,13 +324,22 @@ class Apex(NetworkAgent[DQNConfig]):
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI
+        if cls is Apex:  # a subclass has its own head or loss, which these were not chosen for
+            settings |= _APEX_ALONE_ON_ATARI
+            given = task.chosen
+            if given.get("actors.clip_rewards", True) and not given.get("network.scaling"):
+                settings["network.bins"] = _ATARI_BINS
         if task.gpu_cores:  # more than 128 games would only wait for the replay
             games = min(max(32, 8 * task.gpu_cores), 128)
             settings |= _ON_ATARI_WITH_A_GPU | {"actors.envs": games}
         return settings | task.full_screen_if_asked
 
     def head(self, width: int) -> Head:
-        return (DuelingHead if self.config.network.dueling else Head)(width, self.spec.action_count)
+        network, actions = self.config.network, self.spec.action_count
+        if not network.bins:
+            return (DuelingHead if network.dueling else Head)(width, actions)
+        horizon = max(1 / max(1 - self.config.gamma, 1 / _MAX_HORIZON), _MIN_HORIZON)
+        return HistogramHead(width, actions, network.bins, horizon, network.dueling)
 
     def training_policy(self, actor: int, device: torch.device) -> Policy:
         online, config = Inference(self.network(device)), self.config
@@ -302,7 +349,12 @@ class Apex(NetworkAgent[DQNConfig]):
 
     def adder(self, actor: int, policy: Policy) -> Adder:
         prioritize = policy.priorities if isinstance(policy, PrioritizingPolicy) else None
-        return NStepAdder(actor, self.config, self.spec, prioritize)
+        config = self.config
+        if config.n_step_decay_share and isinstance(policy, ExploringPolicy):
+            return NStepAdder(
+                actor, config, self.spec, prioritize, lambda: config.n_step_at(policy.progress)
+            )
+        return NStepAdder(actor, config, self.spec, prioritize)
 
     def store(self) -> StoreSpec:
         return ReplaySpec(self.config, self.spec)

@@ -87,6 +87,7 @@ class ExploringPolicy(GreedyPolicy):
     ) -> None:
         super().__init__(model)
         self._exploration, self._envs = exploration, config.actors.envs_per_actor
+        self.progress = 0.0
         self._rows: slice | list[int] = slice(None)
         self._held, self._repeats = np.zeros((2, self._envs), np.int64)
         # Some tasks need dithering and others persistence, so the environments take turns.
@@ -97,6 +98,7 @@ class ExploringPolicy(GreedyPolicy):
         self._final = epsilon_ladder(self._exploration, actors * self._envs)[rank::actors]
 
     def set_progress(self, progress: float, metrics: Metrics) -> None:
+        self.progress = progress
         start, share = self._exploration.start, self._exploration.decay_share
         left = 1 - progress / share if progress < share else 0.0
         self.epsilon = self._epsilons = self._final + left * (start - self._final)

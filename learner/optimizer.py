@@ -1,5 +1,6 @@
-"""The learning rate's schedule, and fused Adam with gradient clipping."""
+"""The learning rate's schedule, and fused Adam or Muon with gradient clipping."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,12 +10,33 @@ from torch.optim.adam import adam
 from ..core.config.settings import AdamConfig, LearnerConfig
 from ..core.types import State
 
+# Each row is one odd quintic that takes singular values closer to 1 (Amsel et al. 2025).
+_POLAR_STEPS = (
+    (8.2051, -22.9019, 16.4607),
+    (4.0669, -2.8612, 0.5184),
+    (3.9096, -2.8234, 0.5250),
+    (3.2856, -2.4153, 0.4853),
+)
+_MUON_MOMENTUM, _MUON_DECAY = 0.95, 0.1
+_ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, as a share of its rate
+
 
 def learning_rate(config: LearnerConfig, updates: int, progress: float) -> float:
     # Adam's first steps are all full size, however small the gradient, and would kill many ReLUs.
     ramp = min(1.0, (updates + 1) / config.ramp_updates)
     decay = 1 - (1 - config.final_learning_rate_share) * progress
     return config.learning_rate * ramp * decay
+
+
+def orthogonalized(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    """Keep a matrix's singular vectors, and bring all but its tiniest singular values near 1."""
+    if matrix.shape[0] > matrix.shape[1]:  # the Gram matrix of the shorter side is cheaper
+        return orthogonalized(matrix.T, dtype).T
+    x: Tensor = (matrix / torch.linalg.vector_norm(matrix).clamp(min=1e-12)).to(dtype)
+    for a, b, c in _POLAR_STEPS:
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
 
 
 class ParameterGroup(NamedTuple):
@@ -31,7 +53,15 @@ class Optimizer:
     It calls torch's function and not its class, whose first use spends a second on imports.
     """
 
-    def __init__(self, parameters: nn.Module | list[ParameterGroup], config: AdamConfig) -> None:
+    def __init__(
+        self,
+        parameters: nn.Module | list[ParameterGroup],
+        config: AdamConfig,
+        by_muon: Iterable[Tensor] = (),
+        muon_dtype: torch.dtype = torch.float32,
+    ) -> None:
+        """The weights in `by_muon` take Muon's step (Jordan et al. 2024) in place of Adam's."""
+        self._by_muon, self._muon_dtype = set(by_muon), muon_dtype
         if isinstance(parameters, nn.Module):
             parameters = [ParameterGroup(list(parameters.parameters()))]
         self._groups, self._config = parameters, config
@@ -54,7 +84,10 @@ class Optimizer:
         norm: Tensor = torch.linalg.vector_norm(torch.stack(norms))
         divisor = (norm / self._config.max_gradient_norm).clamp(min=1)
         for group in self._groups:
-            self._adam(group, divisor, rate)
+            gradients = {w: w.grad for w in group.parameters if w.grad is not None}
+            for weight in [w for w in gradients if w in self._by_muon]:
+                self._muon(weight, gradients.pop(weight) / divisor, rate * group.rate_factor)
+            self._adam(group, gradients, divisor, rate)
         return norm
 
     def state(self) -> State:
@@ -70,8 +103,22 @@ class Optimizer:
                 own[int(index)][name].copy_(torch.tensor(value))
 
     @torch.no_grad()
-    def _adam(self, group: ParameterGroup, divisor: Tensor, rate: float | Tensor) -> None:
-        gradients = {weight: weight.grad for weight in group.parameters if weight.grad is not None}
+    def _muon(self, weight: Tensor, gradient: Tensor, rate: float | Tensor) -> None:
+        """torch's own Muon reads the rate on the host, and uses bf16 even where that is slow."""
+        momentum = self._slots[weight]["exp_avg"].lerp_(gradient, 1 - _MUON_MOMENTUM)
+        ahead = gradient.lerp_(momentum, _MUON_MOMENTUM).flatten(1)
+        step = orthogonalized(ahead, self._muon_dtype).float().reshape(weight.shape)
+        size = _ADAM_STEP_SIZE * max(ahead.shape) ** 0.5  # so that one rate suits both methods
+        weight.mul_(1 - rate * _MUON_DECAY).sub_(step.mul_(rate * size))
+
+    @torch.no_grad()
+    def _adam(
+        self,
+        group: ParameterGroup,
+        gradients: dict[Tensor, Tensor],
+        divisor: Tensor,
+        rate: float | Tensor,
+    ) -> None:
         means, squares, steps = (
             [self._slots[weight][name] for weight in gradients]
             for name in ("exp_avg", "exp_avg_sq", "step")

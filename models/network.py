@@ -89,7 +89,7 @@ class Network(nn.Module):
         self.head = make_head(self.core.width)
         self.value_normalizer = ValueNormalizer() if config.scaling else None
         # Q starts near 0 and without an offset, or the first updates drown the input in biases.
-        for layer in (*self._body_layers(), self.head):
+        for layer in (*self.body_layers(), self.head):
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
         self.head.weight.data *= 0.1
@@ -140,7 +140,7 @@ class Network(nn.Module):
 
     def frozen(self) -> Self:
         """Make the network inference-only, so that its weights are cast once, not in each pass."""
-        for layer in self._body_layers():
+        for layer in self.body_layers():
             layer.to(self.dtype)
         return self.eval().requires_grad_(False)
 
@@ -153,7 +153,8 @@ class Network(nn.Module):
     def load(self, weights: Arrays) -> None:
         load_weights(self, weights)
 
-    def _body_layers(self) -> list[nn.Linear | nn.Conv2d]:
+    def body_layers(self) -> list[nn.Linear | nn.Conv2d]:
+        """Give the convolutions and the dense layers, but none of a user's encoder."""
         modules = (*self.encoder.fields.modules(), *self.core.dense)
         return [module for module in modules if isinstance(module, nn.Linear | nn.Conv2d)]
 

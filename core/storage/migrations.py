@@ -32,6 +32,7 @@ _ADDED_SETTINGS: Settings = {
     "init": None,
 }
 """A run from before these settings existed was trained as if it had these values."""
+_ADDED_TO_APEX: Settings = {"n_step_decay_share": 0.0, "network.bins": 0, "learner.muon": False}
 
 
 _RENAMED_KEYS = {
@@ -58,7 +59,8 @@ _RENAMED_WEIGHTS = {
 def upgraded_settings(settings: Settings) -> Settings:
     has_network = any(key.startswith("network.") for key in settings)
     added = (key for key in _ADDED_SETTINGS if has_network or not key.startswith("network."))
-    return {key: _ADDED_SETTINGS[key] for key in added} | settings
+    own = _ADDED_TO_APEX if settings.get("algo") == "apex" else {}
+    return {key: _ADDED_SETTINGS[key] for key in added} | own | settings
 
 
 def upgraded_state(state: State) -> State:

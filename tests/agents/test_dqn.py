@@ -10,6 +10,7 @@ import torch
 from rollick.actors.rollout import Rollout
 from rollick.agents.dqn import Apex
 from rollick.core.budget import Budget
+from rollick.core.errors import RefusedError
 from rollick.core.specs import EnvSpec, Field, discrete
 from rollick.core.types import Transitions
 from rollick.envs.factory import make_envs
@@ -129,3 +130,50 @@ def test_a_restored_trainer_makes_the_same_update():
     for dqn in (original, restored):
         learn(dqn, sample)
     np.testing.assert_equal(restored.state(), original.state())
+
+
+def test_n_step_falls_to_1_over_its_share_of_the_budget():
+    falling = config_for("breakout", "n_step=3", "n_step_decay_share=0.4")
+    assert [falling.n_step_at(p) for p in (0, 0.19, 0.21, 0.39, 0.4, 1)] == [3, 3, 2, 2, 1, 1]
+    assert config_for("cartpole", "n_step=3").n_step_at(1) == 3
+
+
+def test_no_step_is_lost_or_sent_twice_as_n_step_falls():
+    sizes = ("actors.envs=2", "actors.chunk_steps=8", "n_step=3", "n_step_decay_share=0.5")
+    config = config_for("MountainCar-v0", *sizes, "gamma=0.5")
+    board, chunks, agent = WeightBoard(), [], Apex(config, probe(config.env))
+    board.publish(agent.trainer(CPU).snapshot())
+    sink = SimpleNamespace(add=lambda chunk: chunks.append(chunk) or True)
+    policy, make = agent.training_policy(0, CPU), partial(make_envs, config.env)
+    with closing(Rollout(config, 0, make, policy, agent.adder(0, policy), sink, board)) as rollout:
+        for progress in (0, 0.3, 0.6):
+            sink.progress = progress
+            rollout.step()
+
+    # Every step's reward is -1.
+    windows = [set(zip(c.columns["reward"], c.columns["discount"], strict=True)) for c in chunks]
+    assert windows == [{(-1.75, 0.125)}, {(-1.5, 0.25)}, {(-1, 0.5)}]
+    starts = np.concatenate([chunk.columns["observation"][:, 0] for chunk in chunks])
+    assert sorted(starts) == list(range(24))
+
+
+def test_histograms_learn_a_known_value():
+    bins = ("network.bins=51", "network.scaling=false", "actors.clip_rewards=true")
+    config = config_for("cartpole", *bins, "learner.muon=true", "learner.batch_size=2")
+    dqn = trainer_for(config.changed("learner", target_period_steps=2), NUMBER_SPEC)
+    sample = sample_of({"state": np.ones((2, 1), np.float32)}, reward=[1, -1])
+    for _ in range(400):
+        learn(dqn, sample)
+    # With a discount of 0.5, the first action is worth 1 + 2 / 2 and the second -1 + 2 / 2.
+    values = dqn.online.preferences({"state": torch.ones(1, 1)})
+    assert values[0].tolist() == pytest.approx([2, 0], abs=0.15)
+
+
+@pytest.mark.parametrize("word", ["actors.clip_rewards=false", "network.scaling=true"])
+def test_values_that_may_not_fit_the_bins_are_learnt_without_them(word):
+    assert (config_for("breakout").network.bins, config_for("breakout", word).network.bins) == (
+        101,
+        0,
+    )
+    with pytest.raises(RefusedError, match=r"network\.bins needs"):
+        config_for("breakout", word, "network.bins=51")

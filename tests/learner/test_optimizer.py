@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rollick.core.config.settings import AdamConfig, LearnerConfig
-from rollick.learner.optimizer import Optimizer, ParameterGroup, learning_rate
+from rollick.learner.optimizer import Optimizer, ParameterGroup, learning_rate, orthogonalized
 
 from helpers import through_a_file
 
@@ -78,3 +78,31 @@ def test_a_restored_optimizer_takes_the_same_step_in_every_group():
     optimizer.step(loss_of(original), 0.1)
     restored.step(loss_of(copied), 0.1)
     torch.testing.assert_close(copied.state_dict(), original.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(6, 40), (40, 6)])
+def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_their_values(shape, dtype):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrix = left @ torch.tensor([100.0, 50, 20, 10, 3, 1]).diag() @ right / 1e6
+    rotated = left.T @ orthogonalized(matrix, dtype).float() @ right.T
+    assert rotated.diag().tolist() == pytest.approx([1] * 6, abs=0.6)
+    assert (rotated - rotated.diag().diag()).abs().max() < (0.01 if dtype == torch.float32 else 0.2)
+    assert not orthogonalized(torch.zeros(shape), dtype).any()
+
+
+def test_muons_step_ignores_the_gradients_size_and_leaves_the_rest_to_adam():
+    def stepped(size):
+        weight, bias = torch.ones(4, 1, 5, 5, requires_grad=True), torch.ones(1, requires_grad=True)
+        optimizer = Optimizer([ParameterGroup([weight, bias])], AdamConfig(), by_muon=[weight])
+        optimizer.step(size * (weight[0, 0, 0, 0] + weight[1, 0, 0, 1] / 10) + bias.sum(), 0.5)
+        return weight.detach().flatten(1), bias.item()
+
+    (weight, bias), (other, _) = stepped(1), stepped(1e-4)
+    torch.testing.assert_close(weight, other, atol=1e-3, rtol=0)
+    assert bias == pytest.approx(0.5, abs=1e-4)
+    # The decay leaves 1 - 0.5 * 0.1, and a singular value of 1 moves by 0.5 * 0.2 * sqrt(25).
+    moved = (0.95 - weight) / 0.5
+    assert moved.diagonal()[:2].tolist() == pytest.approx([1, 1], abs=0.6)
+    assert (moved.abs() > 1e-5).sum() == 2
