@@ -1,7 +1,7 @@
 """Recurrent replay distributed DQN (Kapturowski et al. 2019): Ape-X with a memory."""
 
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -79,8 +79,6 @@ class R2D2NetworkConfig(DQNNetworkConfig, MemoryNetworkConfig):
 
     memory: Count = Field(default=64, le=4_096)
     """A GRU of this many units follows the dense layers."""
-    bins: Literal[0] = 0
-    """It is always 0, since `r2d2` learns each Q-value as one number."""
 
 
 class R2D2LearnerConfig(DQNLearnerConfig):
@@ -110,11 +108,15 @@ class R2D2Config(DQNConfig):
 
     fixed_on_resume = (*DQNConfig.fixed_on_resume, "replay.sequence_length")
 
-    n_step_decay_share: Literal[0] = 0
-    """It is always 0, since `r2d2` keeps its `n_step`."""
     network: R2D2NetworkConfig = R2D2NetworkConfig()
     learner: R2D2LearnerConfig = R2D2LearnerConfig()
     replay: SequenceReplayConfig = SequenceReplayConfig()
+
+    @model_validator(mode="after")
+    def _has_none_of_apexs_own(self) -> Self:
+        if self.network.bins or self.n_step_decay_share:
+            raise ValueError("r2d2 takes only network.bins=0 and n_step_decay_share=0")
+        return self
 
 
 class ValuingPolicy(ExploringPolicy):

@@ -177,3 +177,9 @@ def test_values_that_may_not_fit_the_bins_are_learnt_without_them(word):
     )
     with pytest.raises(RefusedError, match=r"network\.bins needs"):
         config_for("breakout", word, "network.bins=51")
+
+
+@pytest.mark.parametrize("word", ["network.bins=51", "n_step_decay_share=0.5"])
+def test_r2d2_refuses_what_it_would_ignore(word):
+    with pytest.raises(RefusedError, match="r2d2 takes only"):
+        config_for("breakout", "algo=r2d2", word)
