@@ -106,7 +106,8 @@ def _copies(request: Request, node_cores: int, cores: int, memory: int) -> Setti
         "eval.envs": eval_envs,
         # A count of episodes that was fitted to short ones would take minutes once they are long.
         "eval.least_steps": 0,
-        "eval.share": 0.1 if computes else 1.0,
+        # Waiting costs training nothing, so a failed confirmation need not delay the next.
+        "eval.share": 0.1 if computes else 10.0,
     }
 
 
