@@ -61,13 +61,15 @@ _ON_ATARI: Settings = {
     "learner.broadcast_period_steps": 1_024,
     "learner.prefetch_samples": 512,
 }
-_APEX_ALONE_ON_ATARI: Settings = {
+# These start more slowly and end higher, so a short run does better without them.
+_ON_LONG_ATARI: Settings = {
     "n_step_decay_share": 0.3,
     "exploration.decay_share": 0.02,
     "learner.muon": True,
     "learner.batch_size": 256,
     "learner.learning_rate": 1.5e-3,
 }
+_LONG_STEPS, _LONG_CPU_MINUTES = 1_000_000, 15
 _ATARI_BINS = 101
 _MIN_HORIZON, _MAX_HORIZON = 10, 10_000  # of the steps whose rewards the bins have room for
 _ON_ATARI_WITH_A_GPU: Settings = {
@@ -111,6 +113,12 @@ _PLAIN_BY_KIND: dict[str, Settings] = {
     # With one-step returns and no double Q, quicker target copies let the values run away.
     "cartpole": {"gamma": 0.97, "learner.learning_rate": 2e-3, "learner.target_period_steps": 1000},
 }
+
+
+def _is_long(task: Task) -> bool:
+    least = {"steps": _LONG_STEPS, "minutes": 0 if task.gpu_cores else _LONG_CPU_MINUTES}
+    given = {key: task.chosen.get(key) for key in least}
+    return not any(isinstance(x, int | float) and x < least[key] for key, x in given.items())
 
 
 class DQNNetworkConfig(NetworkConfig):
@@ -324,8 +332,8 @@ class Apex(NetworkAgent[DQNConfig]):
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI
-        if cls is Apex:  # a subclass has its own head or loss, which these were not chosen for
-            settings |= _APEX_ALONE_ON_ATARI
+        if cls is Apex and _is_long(task):  # a subclass has its own head or loss
+            settings |= _ON_LONG_ATARI
             given = task.chosen
             if given.get("actors.clip_rewards", True) and not given.get("network.scaling"):
                 settings["network.bins"] = _ATARI_BINS

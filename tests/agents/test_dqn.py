@@ -183,3 +183,13 @@ def test_values_that_may_not_fit_the_bins_are_learnt_without_them(word):
 def test_r2d2_refuses_what_it_would_ignore(word):
     with pytest.raises(RefusedError, match="r2d2 takes only"):
         config_for("breakout", "algo=r2d2", word)
+
+
+@pytest.mark.parametrize(
+    ("budget", "is_long"),
+    [("steps=1e6", True), ("minutes=15", True), ("steps=999999", False), ("minutes=0.5", False)],
+)
+def test_only_a_long_atari_run_gets_what_starts_slowly(budget, is_long):
+    config = config_for("breakout", budget)
+    own = config.network.bins, config.learner.muon, config.n_step_decay_share
+    assert [bool(setting) for setting in own] == [is_long] * 3
