@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .network import Head
+from .network import Head, dueling_sum
 
 _SMOOTHING = 0.75  # the standard deviation of a target, in bins
 _TAIL_EXPONENT = 3.0
@@ -35,10 +35,7 @@ class HistogramHead(Head):
 
     def forward(self, input: Tensor) -> Tensor:
         logits: Tensor = super().forward(input).unflatten(1, (-1, self._bins))
-        if not self._dueling:
-            return logits + self.prior
-        value, advantage = logits[:, :1], logits[:, 1:]
-        return value + self.prior + advantage - advantage.mean(1, keepdim=True)
+        return (dueling_sum(logits) if self._dueling else logits) + self.prior
 
     def preferences(self, outputs: Tensor) -> Tensor:
         return (outputs.softmax(2) * self.centres).sum(2)

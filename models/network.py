@@ -59,16 +59,20 @@ class Head(nn.Linear):
         return outputs
 
 
+def dueling_sum(outputs: Tensor) -> Tensor:
+    """Give V + A - mean(A) (Wang et al. 2016, equation 9). outputs: [batch, 1 + actions, ...]."""
+    value, advantage = outputs[:, :1], outputs[:, 1:]
+    return value + advantage - advantage.mean(1, keepdim=True)
+
+
 class DuelingHead(Head):
-    """Gives V + A - mean(A) (Wang et al. 2016, equation 9)."""
+    """Learns the state's value apart from each action's advantage."""
 
     def __init__(self, width: int, actions: int) -> None:
         super().__init__(width, 1 + actions)
 
     def forward(self, input: Tensor) -> Tensor:
-        outputs = super().forward(input)
-        value, advantage = outputs[:, :1], outputs[:, 1:]
-        return value + advantage - advantage.mean(1, keepdim=True)
+        return dueling_sum(super().forward(input))
 
 
 class Network(nn.Module):
