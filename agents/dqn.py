@@ -3,11 +3,10 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor
 
 from ..actors.adders import Adder, NStepAdder
@@ -20,14 +19,12 @@ from ..core.config.settings import (
     Positive,
     ReplayLearnerConfig,
     Settings,
-    Whole,
 )
 from ..core.protocols import Policy
 from ..core.specs import MASK
 from ..core.types import Array, Arrays, Snapshot, State
 from ..learner.optimizer import Optimizer
 from ..learner.trainer import Batch, Trainer, Update
-from ..models.histogram import HistogramHead
 from ..models.inference import Inference
 from ..models.network import DuelingHead, Head, Network
 from ..replay.prioritized import ReplaySpec
@@ -64,14 +61,12 @@ _ON_ATARI: Settings = {
 # These start more slowly and end higher, so a short run does better without them.
 _ON_LONG_ATARI: Settings = {
     "n_step_decay_share": 0.3,
-    "exploration.decay_share": 0.02,
+    "exploration.decay_share": 0.03,
+    "learner.averaging_share": 0.05,
     "learner.muon": True,
     "learner.batch_size": 256,
-    "learner.learning_rate": 1.5e-3,
 }
-_LONG_STEPS, _LONG_CPU_MINUTES = 1_000_000, 15
-_ATARI_BINS = 101
-_MIN_HORIZON, _MAX_HORIZON = 10, 10_000  # of the steps whose rewards the bins have room for
+_LONG_STEPS, _LONG_CPU_MINUTES = 1_000_000, 10
 _ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
     "network.hidden": [512],
@@ -126,8 +121,6 @@ class DQNNetworkConfig(NetworkConfig):
 
     dueling: bool = True
     """Whether the head is V + A - mean(A)."""
-    bins: Whole = Field(default=0, ge=0, le=1_024)
-    """Each Q-value is learnt as a histogram with this many bins. 0 learns it as one number."""
 
 
 class DQNLearnerConfig(ReplayLearnerConfig):
@@ -158,14 +151,6 @@ class DQNConfig(OffPolicyConfig):
     network: DQNNetworkConfig = DQNNetworkConfig()
     learner: DQNLearnerConfig = DQNLearnerConfig()
     exploration: ExplorationConfig = ExplorationConfig()
-
-    @model_validator(mode="after")
-    def _has_values_that_fit_the_bins(self) -> Self:
-        if self.network.bins == 1:
-            raise ValueError("network.bins should be 0, or at least 2")
-        if self.network.bins and (self.network.scaling or not self.actors.clip_rewards):
-            raise ValueError("network.bins needs actors.clip_rewards=true network.scaling=false")
-        return self
 
     def n_step_at(self, progress: float) -> int:
         """Long returns carry the first rewards back sooner, and short ones end more exact."""
@@ -238,21 +223,16 @@ class DQNTrainer(Trainer):
 
     def target(self, sample: Batch, next_outputs: Tensor, selector: Tensor) -> Tensor:
         """Give the target network's n-step return, at the action that `selector` prefers."""
-        q = self._target.head.preferences(next_outputs)
-        value = bootstrap_value(q, selector, self.config.temperature)
+        value = bootstrap_value(next_outputs, selector, self.config.temperature)
         return sample.reward + sample.discount * value
 
     def loss(self, outputs: Tensor, batch: DQNBatch) -> tuple[Tensor, Tensor, Tensor]:
         """Give the loss, and each transition's Q-value and target."""
-        head, target, scaled = self.online.head, batch.target, self.online.normalized
-        q = chosen(values := head.preferences(outputs), batch.action)
+        q, target, scaled = chosen(outputs, batch.action), batch.target, self.online.normalized
         if self.config.munchausen:  # from the online network, whose values are already at hand
-            choices = masked(values.detach(), batch.allowed)
+            choices = masked(outputs.detach(), batch.allowed)
             bonus = munchausen_bonus(choices, batch.action, self.config.temperature)
             target = target + self.config.munchausen * bonus
-        if isinstance(head, HistogramHead):
-            losses = head.cross_entropy(outputs, batch.action, target)
-            return (batch.importance * losses).mean(), q, target
         return weighted_huber(scaled(q), scaled(target), batch.importance), q, target
 
     def calibrate(self, sample: Batch) -> None:
@@ -332,22 +312,15 @@ class Apex(NetworkAgent[DQNConfig]):
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI
-        if cls is Apex and _is_long(task):  # a subclass has its own head or loss
+        if cls is Apex and _is_long(task):  # these were not chosen for a subclass's loss
             settings |= _ON_LONG_ATARI
-            given = task.chosen
-            if given.get("actors.clip_rewards", True) and not given.get("network.scaling"):
-                settings["network.bins"] = _ATARI_BINS
         if task.gpu_cores:  # more than 128 games would only wait for the replay
             games = min(max(32, 8 * task.gpu_cores), 128)
             settings |= _ON_ATARI_WITH_A_GPU | {"actors.envs": games}
         return settings | task.full_screen_if_asked
 
     def head(self, width: int) -> Head:
-        network, actions = self.config.network, self.spec.action_count
-        if not network.bins:
-            return (DuelingHead if network.dueling else Head)(width, actions)
-        horizon = max(1 / max(1 - self.config.gamma, 1 / _MAX_HORIZON), _MIN_HORIZON)
-        return HistogramHead(width, actions, network.bins, horizon, network.dueling)
+        return (DuelingHead if self.config.network.dueling else Head)(width, self.spec.action_count)
 
     def training_policy(self, actor: int, device: torch.device) -> Policy:
         online, config = Inference(self.network(device)), self.config

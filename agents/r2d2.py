@@ -113,9 +113,9 @@ class R2D2Config(DQNConfig):
     replay: SequenceReplayConfig = SequenceReplayConfig()
 
     @model_validator(mode="after")
-    def _has_none_of_apexs_own(self) -> Self:
-        if self.network.bins or self.n_step_decay_share:
-            raise ValueError("r2d2 takes only network.bins=0 and n_step_decay_share=0")
+    def _keeps_its_n_step(self) -> Self:
+        if self.n_step_decay_share:
+            raise ValueError("r2d2 takes only n_step_decay_share=0")
         return self
 
 

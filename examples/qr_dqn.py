@@ -17,8 +17,6 @@ from rollick.agents import Apex, DQNConfig, DQNLearnerConfig, DQNNetworkConfig, 
 class QuantileNetworkConfig(DQNNetworkConfig):
     quantiles: int = Field(default=16, ge=1, le=1_000)
     """Quantiles of the return that are learnt for each action."""
-    bins: Literal[0] = 0
-    """It is always 0, since the quantiles take the place of a histogram."""
 
 
 class QuantileLearnerConfig(DQNLearnerConfig):

@@ -17,8 +17,8 @@ _POLAR_STEPS = (
     (3.9096, -2.8234, 0.5250),
     (3.2856, -2.4153, 0.4853),
 )
-_MUON_MOMENTUM, _MUON_DECAY = 0.95, 0.1
-_ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, as a share of its rate
+_MUON_MOMENTUM, _MUON_DECAY = 0.95, 0.3
+_MUON_STEP_SIZE = 0.6  # a step's root mean square as a share of the rate, which is 3 times Adam's
 
 
 def learning_rate(config: LearnerConfig, updates: int, progress: float) -> float:
@@ -108,7 +108,7 @@ class Optimizer:
         momentum = self._slots[weight]["exp_avg"].lerp_(gradient, 1 - _MUON_MOMENTUM)
         ahead = gradient.lerp_(momentum, _MUON_MOMENTUM).flatten(1)
         step = orthogonalized(ahead, self._muon_dtype).float().reshape(weight.shape)
-        size = _ADAM_STEP_SIZE * max(ahead.shape) ** 0.5  # so that one rate suits both methods
+        size = _MUON_STEP_SIZE * max(ahead.shape) ** 0.5
         weight.mul_(1 - rate * _MUON_DECAY).sub_(step.mul_(rate * size))
 
     @torch.no_grad()

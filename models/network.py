@@ -59,20 +59,16 @@ class Head(nn.Linear):
         return outputs
 
 
-def dueling_sum(outputs: Tensor) -> Tensor:
-    """Give V + A - mean(A) (Wang et al. 2016, equation 9). outputs: [batch, 1 + actions, ...]."""
-    value, advantage = outputs[:, :1], outputs[:, 1:]
-    return value + advantage - advantage.mean(1, keepdim=True)
-
-
 class DuelingHead(Head):
-    """Learns the state's value apart from each action's advantage."""
+    """Gives V + A - mean(A) (Wang et al. 2016, equation 9)."""
 
     def __init__(self, width: int, actions: int) -> None:
         super().__init__(width, 1 + actions)
 
     def forward(self, input: Tensor) -> Tensor:
-        return dueling_sum(super().forward(input))
+        outputs = super().forward(input)
+        value, advantage = outputs[:, :1], outputs[:, 1:]
+        return value + advantage - advantage.mean(1, keepdim=True)
 
 
 class Network(nn.Module):

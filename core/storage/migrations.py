@@ -32,7 +32,7 @@ _ADDED_SETTINGS: Settings = {
     "init": None,
 }
 """A run from before these settings existed was trained as if it had these values."""
-_ADDED_TO_APEX: Settings = {"n_step_decay_share": 0.0, "network.bins": 0, "learner.muon": False}
+_ADDED_TO_APEX: Settings = {"n_step_decay_share": 0.0, "learner.muon": False}
 
 
 _RENAMED_KEYS = {

@@ -157,9 +157,8 @@ def test_no_step_is_lost_or_sent_twice_as_n_step_falls():
     assert sorted(starts) == list(range(24))
 
 
-def test_histograms_learn_a_known_value():
-    bins = ("network.bins=51", "network.scaling=false", "actors.clip_rewards=true")
-    config = config_for("cartpole", *bins, "learner.muon=true", "learner.batch_size=2")
+def test_muon_learns_a_known_value():
+    config = config_for("cartpole", "learner.muon=true", "learner.batch_size=2")
     dqn = trainer_for(config.changed("learner", target_period_steps=2), NUMBER_SPEC)
     sample = sample_of({"state": np.ones((2, 1), np.float32)}, reward=[1, -1])
     for _ in range(400):
@@ -169,27 +168,16 @@ def test_histograms_learn_a_known_value():
     assert values[0].tolist() == pytest.approx([2, 0], abs=0.15)
 
 
-@pytest.mark.parametrize("word", ["actors.clip_rewards=false", "network.scaling=true"])
-def test_values_that_may_not_fit_the_bins_are_learnt_without_them(word):
-    assert (config_for("breakout").network.bins, config_for("breakout", word).network.bins) == (
-        101,
-        0,
-    )
-    with pytest.raises(RefusedError, match=r"network\.bins needs"):
-        config_for("breakout", word, "network.bins=51")
-
-
-@pytest.mark.parametrize("word", ["network.bins=51", "n_step_decay_share=0.5"])
-def test_r2d2_refuses_what_it_would_ignore(word):
+def test_r2d2_refuses_what_it_would_ignore():
     with pytest.raises(RefusedError, match="r2d2 takes only"):
-        config_for("breakout", "algo=r2d2", word)
+        config_for("breakout", "algo=r2d2", "n_step_decay_share=0.5")
 
 
 @pytest.mark.parametrize(
     ("budget", "is_long"),
-    [("steps=1e6", True), ("minutes=15", True), ("steps=999999", False), ("minutes=0.5", False)],
+    [("steps=1e6", True), ("minutes=10", True), ("steps=999999", False), ("minutes=0.5", False)],
 )
 def test_only_a_long_atari_run_gets_what_starts_slowly(budget, is_long):
     config = config_for("breakout", budget)
-    own = config.network.bins, config.learner.muon, config.n_step_decay_share
+    own = config.learner.averaging_share, config.learner.muon, config.n_step_decay_share
     assert [bool(setting) for setting in own] == [is_long] * 3

@@ -102,7 +102,7 @@ def test_muons_step_ignores_the_gradients_size_and_leaves_the_rest_to_adam():
     (weight, bias), (other, _) = stepped(1), stepped(1e-4)
     torch.testing.assert_close(weight, other, atol=1e-3, rtol=0)
     assert bias == pytest.approx(0.5, abs=1e-4)
-    # The decay leaves 1 - 0.5 * 0.1, and a singular value of 1 moves by 0.5 * 0.2 * sqrt(25).
-    moved = (0.95 - weight) / 0.5
+    # The decay leaves 1 - 0.5 * 0.3, and a singular value of 1 moves by 0.5 * 0.6 * sqrt(25).
+    moved = (0.85 - weight) / 1.5
     assert moved.diagonal()[:2].tolist() == pytest.approx([1, 1], abs=0.6)
     assert (moved.abs() > 1e-5).sum() == 2

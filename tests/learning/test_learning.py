@@ -65,7 +65,7 @@ def test_each_algorithm_learns(rollick, algo, target, episodes, mark):
 
 def test_breakout_runs(rollick, tmp_path):
     brief = ("replay.warmup_steps=1000", "actors.envs=4", "eval.final_episodes=1")
-    brief += ("network.bins=101", "learner.muon=true", "n_step_decay_share=0.8")  # as in a long run
+    brief += ("learner.muon=true", "n_step_decay_share=0.8")  # as in a long run
     run = rollick("train", "breakout", *brief, "--steps", 1640, "--out", "run").ends_with(0)
     summary = summary_of(tmp_path / "run")
     assert (summary["env_steps"], summary["updates"], run.err) == (1640, 40, "")
