@@ -111,9 +111,12 @@ _PLAIN_BY_KIND: dict[str, Settings] = {
 
 
 def _is_long(task: Task) -> bool:
-    least = {"steps": _LONG_STEPS, "minutes": 0 if task.gpu_cores else _LONG_CPU_MINUTES}
-    given = {key: task.chosen.get(key) for key in least}
-    return not any(isinstance(x, int | float) and x < least[key] for key, x in given.items())
+    def is_under(budget: str, least: int) -> bool:
+        given = task.chosen.get(budget)
+        return isinstance(given, int | float) and given < least
+
+    is_brief = not task.gpu_cores and is_under("minutes", _LONG_CPU_MINUTES)
+    return not (is_brief or is_under("steps", _LONG_STEPS))
 
 
 class DQNNetworkConfig(NetworkConfig):
@@ -303,6 +306,7 @@ class Apex(NetworkAgent[DQNConfig]):
 
     config_class: ClassVar[type[DQNConfig]] = DQNConfig
     has_q_values = True
+    long_atari_defaults: ClassVar[Settings] = _ON_LONG_ATARI
 
     @classmethod
     def defaults(cls, task: Task) -> Settings:
@@ -312,8 +316,8 @@ class Apex(NetworkAgent[DQNConfig]):
         if not is_atari(task.env_id):
             return settings
         settings = settings | SMALL_SCREEN | _ON_ATARI
-        if cls is Apex and _is_long(task):  # these were not chosen for a subclass's loss
-            settings |= _ON_LONG_ATARI
+        if _is_long(task):
+            settings |= cls.long_atari_defaults
         if task.gpu_cores:  # more than 128 games would only wait for the replay
             games = min(max(32, 8 * task.gpu_cores), 128)
             settings |= _ON_ATARI_WITH_A_GPU | {"actors.envs": games}

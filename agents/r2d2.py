@@ -1,7 +1,7 @@
 """Recurrent replay distributed DQN (Kapturowski et al. 2019): Ape-X with a memory."""
 
 from functools import partial
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -203,6 +203,7 @@ class R2D2(Apex):
 
     config_class = R2D2Config
     config: R2D2Config
+    long_atari_defaults: ClassVar[Settings] = {}  # Ape-X's are for single transitions
 
     @classmethod
     def fits_episodes(cls, task: Task) -> bool:

@@ -12,6 +12,7 @@ import time
 import ale_py  # noqa: F401  (registers the games)
 import numpy as np
 import torch
+from scipy.stats import sem
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -39,12 +40,12 @@ def train(name: str, seconds: float, seed: int) -> PPO:
             print(f"{elapsed:.0f} s, {model.num_timesteps:,} steps: {score:.1f}", flush=True)
         return elapsed < seconds
 
-    start, reported = time.monotonic(), 0.0
+    start, reported = time.monotonic(), 0.0  # PPO's constructor already calls the schedules
     rounds = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "ent_coef": 0.01}
     schedules = {"learning_rate": falling(2.5e-4), "clip_range": falling(0.1)}
     model = PPO("CnnPolicy", games(name, seed), **rounds, **schedules, seed=seed, device="cpu")
     model.policy.to(memory_format=torch.channels_last)
-    start = time.monotonic()
+    start = time.monotonic()  # the start-up is not counted
     model.learn(10**9, goes_on)
     model.env.close()
     return model
@@ -62,11 +63,10 @@ def main() -> None:
     model = train(arguments.game, 60 * arguments.minutes, arguments.seed)
     # The Monitor under the Atari wrappers gives whole games, with their unclipped rewards.
     fresh = games(arguments.game, 1000 + arguments.seed)
-    scores, _ = evaluate_policy(
-        model, fresh, arguments.episodes, False, return_episode_rewards=True
+    returns, _ = evaluate_policy(
+        model, fresh, arguments.episodes, deterministic=False, return_episode_rewards=True
     )
-    error = np.std(scores, ddof=1) / np.sqrt(len(scores))
-    print(f"{np.mean(scores):.1f} ± {error:.1f} after {model.num_timesteps:,} steps")
+    print(f"{np.mean(returns):.1f} ± {sem(returns):.1f} after {model.num_timesteps:,} steps")
 
 
 if __name__ == "__main__":

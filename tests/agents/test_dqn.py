@@ -10,6 +10,7 @@ import torch
 from rollick.actors.rollout import Rollout
 from rollick.agents.dqn import Apex
 from rollick.core.budget import Budget
+from rollick.core.config.defaults import Task
 from rollick.core.errors import RefusedError
 from rollick.core.specs import EnvSpec, Field, discrete
 from rollick.core.types import Transitions
@@ -181,3 +182,12 @@ def test_only_a_long_atari_run_gets_what_starts_slowly(budget, is_long):
     config = config_for("breakout", budget)
     own = config.learner.averaging_share, config.learner.muon, config.n_step_decay_share
     assert [bool(setting) for setting in own] == [is_long] * 3
+
+
+def test_a_subclass_starts_from_apexs_defaults_so_that_the_two_can_be_compared():
+    class Unchanged(Apex):
+        pass
+
+    task = Task("ALE/Pong-v5", {"minutes": 30})
+    assert Unchanged.defaults(task) == Apex.defaults(task)
+    assert Unchanged.defaults(task)["learner.muon"]
