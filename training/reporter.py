@@ -84,8 +84,9 @@ class Reporter:
         self._metrics, self._envs_per_actor = Metrics(), config.actors.envs_per_actor
         self._evaluation: EvaluationProgress | None = None
         self.has_evaluated = False
+        self._max_episode_steps = config.eval.max_episode_steps
         self.episode_length = self.episode_seconds = 0.0
-        """These are of the last training episodes to end, and 0 until one has."""
+        """These are what the last training episodes would take in an evaluation, or 0 if none."""
         self._scores: deque[float] = deque(maxlen=_INTERVALS_SMOOTHED)
         self._has_said_no_clips = False
         self.status = StoreStatus(**saved.get("status", {}) | {"exhausted": False})
@@ -181,10 +182,7 @@ class Reporter:
             scalars = self._tensorboard.write_interval(self.status, self._metrics.drain(), totals)
             if "score/train" in scalars:
                 self._scores.append(scalars["score/train"])
-                self.episode_length = scalars["episode_length/train"]
-                envs = self._envs_per_actor * scalars["actors/count"]
-                seconds = self.episode_length * envs / max(speed, 1e-9)
-                self.episode_seconds = min(seconds, self.seconds_in_command)
+                self._time_episodes(scalars, speed)
         self._set_status(
             env_steps=self.status.env_steps,
             steps_per_second=speed,
@@ -235,6 +233,13 @@ class Reporter:
         self.has_evaluated |= self._evaluation is not None
         if report.score:
             self._evaluation = None
+
+    def _time_episodes(self, scalars: dict[str, float], speed: float) -> None:
+        """An evaluation has a limit on its steps, and it never waits for the learner."""
+        self.episode_length = min(scalars["episode_length/train"], self._max_episode_steps)
+        envs = self._envs_per_actor * scalars["actors/count"]
+        seconds = self.episode_length * envs / max(speed, 1e-9)
+        self.episode_seconds = self.busy_shares["actors"] * min(seconds, self.seconds_in_command)
 
     def _seconds_left(self, speed: float) -> float:
         budget, left = self._budget, math.inf
