@@ -26,7 +26,7 @@ from ..core.types import Array, Arrays, Snapshot, State
 from ..learner.optimizer import Optimizer
 from ..learner.trainer import Batch, Trainer, Update
 from ..models.inference import Inference
-from ..models.network import DuelingHead, Head, Network
+from ..models.network import CPU, DuelingHead, Head, Network, has_bf16
 from ..replay.prioritized import ReplaySpec
 from ..replay.store import StoreSpec
 from .base import NetworkAgent
@@ -66,7 +66,8 @@ _ON_LONG_ATARI: Settings = {
     "learner.muon": True,
     "learner.batch_size": 256,
 }
-_LONG_STEPS, _LONG_CPU_MINUTES = 1_000_000, 10
+_LONG_STEPS = 1_000_000
+_LONG_BF16_MINUTES, _LONG_FP32_MINUTES = 10, 20  # two cores make about that many steps in these
 _ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
     "network.hidden": [512],
@@ -115,7 +116,8 @@ def _is_long(task: Task) -> bool:
         given = task.chosen.get(budget)
         return isinstance(given, int | float) and given < least
 
-    is_brief = not task.gpu_cores and is_under("minutes", _LONG_CPU_MINUTES)
+    minutes = _LONG_BF16_MINUTES if has_bf16(CPU) else _LONG_FP32_MINUTES
+    is_brief = not task.gpu_cores and is_under("minutes", minutes)
     return not (is_brief or is_under("steps", _LONG_STEPS))
 
 

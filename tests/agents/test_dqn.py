@@ -175,10 +175,18 @@ def test_r2d2_refuses_what_it_would_ignore():
 
 
 @pytest.mark.parametrize(
-    ("budget", "is_long"),
-    [("steps=1e6", True), ("minutes=10", True), ("steps=999999", False), ("minutes=0.5", False)],
+    ("budget", "bf16", "is_long"),
+    [
+        ("steps=1e6", False, True),
+        ("steps=999999", True, False),
+        ("minutes=10", True, True),
+        ("minutes=9.5", True, False),
+        ("minutes=20", False, True),
+        ("minutes=19.5", False, False),
+    ],
 )
-def test_only_a_long_atari_run_gets_what_starts_slowly(budget, is_long):
+def test_only_a_long_atari_run_gets_what_starts_slowly(monkeypatch, budget, bf16, is_long):
+    monkeypatch.setattr("rollick.agents.dqn.has_bf16", lambda _: bf16)
     config = config_for("breakout", budget)
     own = config.learner.averaging_share, config.learner.muon, config.n_step_decay_share
     assert [bool(setting) for setting in own] == [is_long] * 3
