@@ -70,7 +70,9 @@ def fill(folder: Path, capacity: int) -> None:
     quick = ("replay.alpha=0", "exploration.decay_share=1", "exploration.base=1")
     unscored = ("eval.period_steps=1e9", "eval.final_episodes=1", "eval.max_episode_steps=9")
     heaviest = ("env.screen_size=84", "network.hidden=[512]", "learner.double=true")
-    sizes = (*sizes, *heaviest, "learner.batch_size=128", "learner.prefetch_samples=256")
+    learner = ("learner.batch_size=128", "learner.prefetch_samples=256")
+    short_run = ("learner.muon=false", "learner.averaging_share=0", "n_step_decay_share=0")
+    sizes = (*sizes, *heaviest, *learner, *short_run)  # so that only the capacity varies
     words = ("breakout", *sizes, *quick, *unscored, "--actors", "2", "--out", str(folder))
     subprocess.run([*ROLLICK, "train", *words], check=True, stdout=subprocess.DEVNULL)
 
