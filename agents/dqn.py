@@ -67,7 +67,8 @@ _ON_LONG_ATARI: Settings = {
     "learner.batch_size": 256,
 }
 _LONG_STEPS = 1_000_000
-_LONG_BF16_MINUTES, _LONG_FP32_MINUTES = 10, 20  # two cores make about that many steps in these
+# Two cores make about a million steps in these times.
+_LONG_BF16_MINUTES, _LONG_FP32_MINUTES = 10, 20
 _ON_ATARI_WITH_A_GPU: Settings = {
     "network.convolutions": [[32, 4, 2], [64, 4, 2], [64, 3, 1]],
     "network.hidden": [512],
