@@ -139,7 +139,8 @@ class Comparison:
         varied = _varying([_identity(record) for record in self.records])
         summaries = [record.summary for record in self.records]
         scores = [summary["score"] for summary in summaries]
-        envs_differ = any(key.startswith(("env.", "eval.env.")) for key in varied)
+        of_the_task = set(varied) - {"env.flatten"}  # a Q-table sets it, and the scores stay alike
+        envs_differ = any(key.startswith(("env.", "eval.env.")) for key in of_the_task)
         budgets_differ = "steps" in varied or "minutes" in varied
         untrained = any(not summary["updates"] for summary in summaries)
         identical = any(score.get("all_the_same") for score in scores)

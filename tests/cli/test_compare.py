@@ -30,6 +30,14 @@ def runs(tmp_path_factory):
     return folder
 
 
+def test_a_q_table_and_a_network_count_as_having_one_environment(tmp_path, capsys):
+    for algo in ("q-learning", "apex"):
+        request = request_for("cartpole", f"algo={algo}", "steps=1200", "eval.period_steps=500")
+        train(request, tmp_path / "runs" / algo, local=True)
+    assert main(["compare", str(tmp_path / "runs"), "--out", str(tmp_path / "out")]) == 0
+    assert "The environments differ" not in capsys.readouterr().out
+
+
 def test_finished_runs_give_a_self_contained_report(runs, tmp_path, capsys):
     assert main(["compare", str(runs), str(runs / "1-0"), "--out", str(tmp_path)]) == 0
     assert "note=plain beats apex env.kwargs.episodes=[[1]]" in capsys.readouterr().out
