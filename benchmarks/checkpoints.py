@@ -71,9 +71,10 @@ def fill(folder: Path, capacity: int) -> None:
     unscored = ("eval.period_steps=1e9", "eval.final_episodes=1", "eval.max_episode_steps=9")
     heaviest = ("env.screen_size=84", "network.hidden=[512]", "learner.double=true")
     learner = ("learner.batch_size=128", "learner.prefetch_samples=256")
+    # A large replay takes so many steps to fill that it would get a long run's defaults.
     short_run = ("learner.muon=false", "learner.averaging_share=0", "n_step_decay_share=0")
-    sizes = (*sizes, *heaviest, *learner, *short_run)  # so that only the capacity varies
-    words = ("breakout", *sizes, *quick, *unscored, "--actors", "2", "--out", str(folder))
+    settings = (*sizes, *heaviest, *learner, *short_run, *quick, *unscored)
+    words = ("breakout", *settings, "--actors", "2", "--out", str(folder))
     subprocess.run([*ROLLICK, "train", *words], check=True, stdout=subprocess.DEVNULL)
 
 
